@@ -1,0 +1,87 @@
+# What the two recipes share. Each size file sets the widths.
+total_steps: 5000000 # policy steps in the whole run
+learning_starts: 1024 # policy steps collected before the first update
+replay_ratio: 1 # updates per policy step
+per_rank_batch_size: 16 # windows per update
+per_rank_sequence_length: 64 # rows per window
+per_rank_pretrain_steps: 0 # extra updates when learning starts
+replay_context: 0 # rows before each window that warm up the state, without gradient
+train_between_episodes: False # hold the updates back until an episode ends
+run_test: True # evaluate for eval.episodes after training
+
+gamma: 0.996996996996997 # discount, 1 - 1/333
+lmbda: 0.95 # lambda of the lambda returns
+horizon: 15 # steps of imagination
+unimix: 0.01 # share of uniform probability mixed into each latent
+
+dense_units: ??? # width of the MLPs
+mlp_layers: ??? # blocks per MLP
+cnn_channels_multiplier: ??? # base width of the conv stacks
+dense_act: torch.nn.SiLU # activation of the MLPs
+cnn_act: torch.nn.SiLU # activation of the conv stacks
+
+# With both encoder lists null, every key of the space is used and sorted by its kind.
+cnn_keys:
+  encoder: null # observation keys read as images
+  decoder: null # those to reconstruct; null is the encoder's
+mlp_keys:
+  encoder: null # observation keys read as vectors
+  decoder: null # those to reconstruct; null is the encoder's
+
+compile:
+  enabled: False # torch.compile the step functions
+  mode: default # default, max-autotune-no-cudagraphs, or reduce-overhead or max-autotune for a CUDA graph
+
+loss_scales:
+  observation: 1.0 # weight of the decoder's loss
+  replay_value: 0.0 # weight of the critic's loss on replayed rows
+
+world_model:
+  stochastic_size: 32 # latents per state (S)
+  discrete_size: 32 # classes per latent (C)
+  kl_free_nats: 1.0 # a KL term below this has no gradient
+  decoupled_rssm: False # the posterior reads the observation alone
+  encoder:
+    cnn_channels_multiplier: ${algo.cnn_channels_multiplier} # base width for images
+    mlp_layers: ${algo.mlp_layers} # blocks for vectors
+    dense_units: ${algo.dense_units} # their width
+  observation_model:
+    cnn_channels_multiplier: ${algo.world_model.encoder.cnn_channels_multiplier} # base width for images
+    mlp_layers: ${algo.mlp_layers} # blocks for vectors
+    dense_units: ${algo.dense_units} # their width
+  recurrent_model:
+    recurrent_state_size: ??? # width of h
+  transition_model:
+    hidden_size: ${algo.dense_units} # width of the prior
+  representation_model:
+    hidden_size: ${algo.dense_units} # width of the posterior
+  reward_model:
+    mlp_layers: ${algo.mlp_layers} # blocks
+    dense_units: ${algo.dense_units} # their width
+    bins: 255 # two-hot bins
+  discount_model:
+    mlp_layers: ${algo.mlp_layers} # blocks
+    dense_units: ${algo.dense_units} # their width
+
+actor:
+  mlp_layers: ${algo.mlp_layers} # blocks
+  dense_units: ${algo.dense_units} # their width
+  ent_coef: 3e-4 # weight of the entropy bonus
+  unimix: ${algo.unimix} # share of uniform probability mixed into discrete actions
+  min_std: 0.1 # least spread of continuous actions
+  max_std: 1.0 # greatest spread
+  init_std: 2.0 # added before the sigmoid that picks a spread between the two
+  action_clip: 1.0 # continuous samples are scaled back to this magnitude; 0 leaves them
+  moments:
+    decay: 0.99 # of the running percentiles of the return
+    max: 1.0 # advantages are divided by at least 1 / max
+    percentile:
+      low: 0.05 # lower end of the return's range
+      high: 0.95 # upper end
+
+critic:
+  mlp_layers: ${algo.mlp_layers} # blocks
+  dense_units: ${algo.dense_units} # their width
+  bins: 255 # two-hot bins
+  tau: 0.02 # how far the slow critic moves toward the critic
+  per_rank_target_network_update_freq: 1 # updates between those moves

@@ -1,0 +1,2 @@
+defaults:
+  - dreamer_v3

@@ -1,0 +1,7 @@
+every: 100000 # policy steps between checkpoints; 0 is never
+every_minutes: 30 # also save when the last checkpoint is this old; 0 is never
+save_last: True # save when the run ends
+keep_last: 5 # how many checkpoints to keep; null keeps all
+resume_from: null # a .ckpt file, a run folder, or auto
+init_from: null # a .ckpt file or run folder whose weights start a new run
+restore_envs: True # on resume, replay each open episode's actions; False for real hardware

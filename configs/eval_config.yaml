@@ -1,0 +1,10 @@
+# The options of sheeprl-eval.
+checkpoint_path: null # a .ckpt file, or a run folder for its newest checkpoint
+episodes: 10 # how many episodes to play
+seed: null # episode i is seeded with seed + i; null is the run's seed
+greedy: False # take the most likely action, where the default samples
+dream: False # also save the world model's open-loop prediction beside the truth
+num_threads: 1 # torch threads; acting on one observation gains little from more
+fabric:
+  accelerator: auto # auto (CUDA if present, else CPU), cpu, or gpu = cuda
+env: {} # changes to the run's env section, such as env.capture_video=True

@@ -1,0 +1,1 @@
+_target_: lightning.fabric.loggers.CSVLogger # metrics.csv in the run folder

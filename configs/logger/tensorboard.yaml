@@ -1,0 +1,1 @@
+_target_: lightning.fabric.loggers.TensorBoardLogger # event files in the run folder

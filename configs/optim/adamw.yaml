@@ -1,0 +1,5 @@
+defaults:
+  - adam
+  - _self_
+
+_target_: torch.optim.AdamW # Adam with decoupled weight decay; runs fused

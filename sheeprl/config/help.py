@@ -1,0 +1,63 @@
+"""What --help prints."""
+
+import textwrap
+from pathlib import Path
+
+from sheeprl.config.presets import BUILT_IN, Presets
+
+_TRAIN = """\
+Train DreamerV3.
+
+  sheeprl exp=dreamer_v3_cartpole                          learns in minutes on a laptop
+  sheeprl exp=dreamer_v3 env=gym env.id=my_module:My-v0    your own env
+  sheeprl checkpoint.resume_from=<run folder>              go on exactly where a run stopped
+  sheeprl -m exp=dreamer_v3_cartpole seed=0,1,2            a sweep
+  sheeprl-eval checkpoint_path=<run folder>                play a checkpoint
+  sheeprl-plot <run folders> --out curves.png              learning curves
+
+Presets (exp=):
+{presets}
+
+{groups}
+
+Flags:
+  -m, --multirun      run every combination of the values that are joined by commas
+  --config-dir DIR    also look for presets in DIR/exp, DIR/env, ...
+  --cfg job           print the config, with every key, instead of training
+
+Any key can be set as key=value. Each is explained in the files under {folder}"""
+
+_EVALUATE = """\
+Play episodes with a trained agent, and write results.json.
+
+  sheeprl-eval checkpoint_path=<run folder> episodes=20 greedy=True env.capture_video=True
+
+Options, typed as key=value, with their defaults:
+{options}"""
+
+
+def train_help(presets: Presets) -> str:
+    described = [f"  {name:<30} {_description(file)}".rstrip() for name, file in sorted(presets.files("exp").items())]
+    groups = [
+        textwrap.fill(
+            ", ".join(name for name in presets.files(group) if name != "default"),
+            100,
+            initial_indent=f"{key}= ",
+            subsequent_indent="  ",
+        )
+        for group, key in (("algo", "algo"), ("env", "env"), ("logger", "logger@metric.logger"))
+    ]
+    return _TRAIN.format(presets="\n".join(described), groups="\n".join(groups), folder=BUILT_IN)
+
+
+def evaluate_help() -> str:
+    options = (BUILT_IN / "eval_config.yaml").read_text(encoding="utf-8").partition("\n")[2]
+    return _EVALUATE.format(options=textwrap.indent(options.rstrip(), "  "))
+
+
+def _description(preset: Path) -> str:
+    """The comment that the file opens with."""
+    lines = [
+        line for line in preset.read_text(encoding="utf-8-sig", errors="replace").splitlines() if "@package" not in line
+    ]
+    return lines[0].lstrip("# ") if lines and lines[0].startswith("#") else ""

@@ -1,0 +1,63 @@
+"""The one table for keys of the original SheepRL that are not settings here."""
+
+import logging
+from fnmatch import fnmatchcase
+from typing import Any
+
+from sheeprl.config.tree import Tree, flatten, remove
+from sheeprl.errors import UserError
+
+log = logging.getLogger(__name__)
+
+WITHOUT_EFFECT = (
+    "buffer.validate_args",
+    "buffer.from_numpy",
+    "algo.player",
+    "algo.compile.player",
+    "env.frame_stack",
+    "env.frame_stack_dilation",
+    "fabric.callbacks",
+    "metric.aggregator",
+    "metric.sync_on_compute",
+    "model_manager",
+)
+# A key's pattern, and the only value that is implemented (itself a pattern, if text).
+ONE_VALUE: dict[str, Any] = {
+    "algo.hafner_initialization": True,
+    "algo.normalize_actions": True,
+    "distribution.type": "auto",
+    "env.mask_velocities": False,
+    "env.actions_as_observation.num_stack": -1,
+    "buffer.memmap_dir": None,
+    "fabric._target_": "lightning.*Fabric",
+    "algo*layer_norm.kw.eps": 1e-3,
+    "algo*.cls": "sheeprl.*",
+}
+REPLACED = {
+    "algo.train_every": "algo.replay_ratio (updates per policy step)",
+    "algo.per_rank_gradient_steps": "algo.replay_ratio (updates per policy step)",
+    "env.frame_skip": "env.action_repeat",
+}
+
+
+def drop_original_keys(tree: Tree) -> None:
+    """Remove the keys that can be accepted, and refuse those that ask for something we do not do."""
+    ignored = set()
+    for key, value in flatten(tree).items():
+        if key in REPLACED:
+            raise UserError(f"{key} is not a setting here. Use {REPLACED[key]}.")
+        for section in WITHOUT_EFFECT:
+            if f"{key}.".startswith(f"{section}."):
+                ignored.add(section)
+                remove(tree, key)
+        for pattern, implemented in ONE_VALUE.items():
+            if fnmatchcase(key, pattern):
+                if not _agrees(value, implemented):
+                    raise UserError(f"{key}={value} is not implemented. Leave the key out, or set it to {implemented}.")
+                remove(tree, key)
+    for section in sorted(ignored):
+        log.warning("%s has no effect here and is ignored.", section)
+
+
+def _agrees(value: Any, implemented: Any) -> bool:
+    return fnmatchcase(str(value), implemented) if isinstance(implemented, str) else bool(value == implemented)

@@ -1,0 +1,97 @@
+"""Finding preset files, and composing them with Hydra."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sheeprl.config.tree import Tree
+from sheeprl.errors import UserError, did_you_mean
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the YAML inside the package; a clone has it beside the package.
+BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+class Presets:
+    """The built-in presets, and those under `--config-dir` and SHEEPRL_SEARCH_PATH."""
+
+    def __init__(self, config_dirs: Sequence[str] = ()) -> None:
+        entries = [*config_dirs, *filter(None, os.environ.get("SHEEPRL_SEARCH_PATH", "").split(";"))]
+        self.packages = [entry for entry in entries if entry.startswith("pkg://")]
+        self.folders = [
+            Path(entry.removeprefix("file://")).resolve() for entry in entries if entry not in self.packages
+        ]
+        for folder in self.folders:
+            if not folder.is_dir():
+                raise UserError(
+                    f"The config folder {folder} does not exist. Check --config-dir and SHEEPRL_SEARCH_PATH."
+                )
+
+    def files(self, group: str) -> dict[str, Path]:
+        """The group's presets by name."""
+        folders = (*self.folders, BUILT_IN)
+        return {file.stem: file for folder in folders for file in sorted((folder / group).glob("*.yaml"))}
+
+    def compose(self, choices: dict[str, str], config_name: str = "config") -> Tree:
+        """The config that these presets make, with its interpolations unresolved."""
+        for key, name in choices.items():
+            self._refuse_shadowed(key.partition("@")[0], name)
+        try:
+            with self.hydra() as search_path:
+                config = compose(config_name, [search_path, *(hydra_choice(*choice) for choice in choices.items())])
+        except MissingConfigException as error:
+            group, _, name = str(error.missing_cfg_file).rpartition("/")
+            names = self.files(group)
+            hint = did_you_mean(name, names) or f" There are: {', '.join(names)}."
+            raise UserError(f"There is no preset {group}={name}.{hint}") from error
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+            raise UserError(self._unreadable_file() or f"The presets do not compose: {error}") from error
+        tree: Any = OmegaConf.to_container(config)
+        return tree
+
+    @contextmanager
+    def hydra(self) -> Iterator[str]:
+        """Point Hydra at the built-in presets for a while, and yield the override that adds the user's."""
+        outer, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+        try:
+            with initialize_config_dir(str(BUILT_IN), version_base="1.3"):
+                entries = [f"file://{folder.as_posix()}" for folder in self.folders] + self.packages
+                yield f"hydra.searchpath=[{','.join(map(quote, entries))}]"
+        finally:
+            GlobalHydra.instance().hydra = outer
+
+    def _refuse_shadowed(self, group: str, name: str) -> None:
+        for folder in self.folders:
+            file = folder / group / f"{name}.yaml"
+            if folder != BUILT_IN and file.exists() and (BUILT_IN / group / file.name).exists():
+                raise UserError(f"{file} has the name of a built-in preset, which Hydra would load instead. Rename it.")
+
+    def _unreadable_file(self) -> str | None:
+        """Hydra's errors do not always say which file they are about."""
+        for file in (file for folder in self.folders for file in folder.glob("*/*.yaml")):
+            try:
+                OmegaConf.load(file)
+            except UnicodeDecodeError:
+                return f"{file} is not UTF-8 text. Save it as UTF-8."
+            except (yaml.YAMLError, OmegaConfBaseException) as error:
+                return f"{file} is not valid YAML: {' '.join(str(error).split())}"
+        return None
+
+
+def hydra_choice(key: str, name: str) -> str:
+    """The override that picks a preset."""
+    return f"{'exp@_global_' if key == 'exp' else key}={name if name.isascii() else quote(name)}"
+
+
+def quote(text: str) -> str:
+    """Any text as one value of Hydra's grammar."""
+    return "'" + text.replace("'", r"\'") + "'"
