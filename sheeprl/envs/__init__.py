@@ -1,0 +1,1 @@
+"""Building, stepping and translating Gymnasium envs. Nothing here imports torch, so workers start quickly."""

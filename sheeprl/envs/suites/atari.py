@@ -1,0 +1,26 @@
+"""Atari games, by either style of id."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from sheeprl.envs.suites.gym import find_spec
+from sheeprl.errors import UserError, import_extra
+
+
+def make(
+    id: str, frame_skip: int, screen_size: int, noop_max: int, terminal_on_life_loss: bool, **arguments: Any
+) -> gym.Env:
+    ale = import_extra("ale_py", "atari")
+    import_extra("cv2", "atari")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+    spec = find_spec(id)
+    if "ale_py" not in str(spec.entry_point):
+        raise UserError(f"env.id={id} is not an Atari game. Add env=gym.")
+    # The wrapper does the frame skipping, as it must see the last two frames to undo the flicker.
+    game = gym.make(spec, disable_env_checker=True, **{"frameskip": 1, "render_mode": "rgb_array"} | arguments)
+    game.metadata = game.metadata | {"render_fps": 60}
+    can_wait = game.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
+    return gym.wrappers.AtariPreprocessing(
+        game, noop_max * can_wait, frame_skip, screen_size, terminal_on_life_loss, grayscale_obs=False
+    )

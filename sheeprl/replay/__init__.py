@@ -1,0 +1,1 @@
+"""The append-only replay buffer. NumPy only."""

@@ -1,0 +1,126 @@
+"""A segment: consecutive ticks of all envs, as one `.npy` file of [ticks, envs] records."""
+
+import io
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+import numpy as np
+
+from sheeprl.files import sync_file
+
+
+@dataclass
+class Entry:
+    """A segment's line in a checkpoint's manifest."""
+
+    file: str
+    first: int  # tick
+    last: int  # tick; first - 1 while empty
+    envs: int
+    capacity: int  # ticks that the file has room for
+    bytes: int
+
+    @classmethod
+    def empty(cls, first: int, envs: int, capacity: int, record: np.dtype) -> Self:
+        # The random part keeps a name from ever being used for two different files.
+        size = len(_header(record, capacity, envs)) + capacity * envs * record.itemsize
+        return cls(f"{first:012d}_{secrets.token_hex(4)}.npy", first, first - 1, envs, capacity, size)
+
+    @property
+    def ticks(self) -> int:
+        return self.last + 1 - self.first
+
+    def damage(self, folder: Path) -> str | None:
+        path = folder / self.file
+        if not path.is_file():
+            return f"the replay segment {path} is missing"
+        size = path.stat().st_size
+        return f"the replay segment {path} is short ({size} of {self.bytes} bytes)" if size < self.bytes else None
+
+
+class Segment:
+    """Rows go to the file by ordinary writes: a full disk then raises an error, where a map would die of SIGBUS."""
+
+    def __init__(self, entry: Entry, folder: Path, record: np.dtype) -> None:
+        self.entry, self.path, self.record = entry, folder / entry.file, record
+        self.offset = entry.bytes - entry.capacity * entry.envs * record.itemsize
+        self.written = entry.ticks
+        self.file: IO[bytes] | None = None
+
+    def append(self, ticks: np.ndarray) -> None:
+        self._write(ticks)
+        self.entry.last += len(ticks)
+
+    def read(self) -> np.ndarray:
+        """[ticks, envs]. The map lasts only as long as the result, so no file stays open and any can be deleted."""
+        shape = (self.entry.ticks, self.entry.envs)
+        return np.asarray(np.memmap(str(self.path), self.record, "r", self.offset, shape))
+
+    def save(self) -> None:
+        """Make the rows durable."""
+        if self.file:
+            sync_file(self.file)
+        self.close()
+
+    def seal(self) -> None:
+        """No more rows will come."""
+        self.save()
+
+    def close(self) -> None:
+        file, self.file = self.file, None
+        if file:
+            file.close()
+
+    def _write(self, ticks: np.ndarray) -> None:
+        if self.file is None:
+            if not self.written:
+                self._claim_disk()
+            self.file = self.path.open("r+b")
+            self.file.seek(self.offset + self.written * self.entry.envs * self.record.itemsize)
+        self.file.write(ticks.reshape(-1).view(np.uint8).data)
+        self.file.flush()
+        self.written += len(ticks)
+
+    def _claim_disk(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("xb") as file:
+            file.write(_header(self.record, self.entry.capacity, self.entry.envs))
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, self.entry.bytes)
+            else:
+                file.truncate(self.entry.bytes)
+
+
+class SegmentInMemory(Segment):
+    """Keeps its rows in RAM, and writes the new ones to the same kind of file when saved."""
+
+    def __init__(self, entry: Entry, folder: Path, record: np.dtype) -> None:
+        super().__init__(entry, folder, record)
+        self.rows = np.empty((entry.capacity, entry.envs), record)
+        if entry.ticks:
+            self.rows[: entry.ticks] = super().read()
+
+    def append(self, ticks: np.ndarray) -> None:
+        self.rows[self.entry.ticks : self.entry.ticks + len(ticks)] = ticks
+        self.entry.last += len(ticks)
+
+    def read(self) -> np.ndarray:
+        return self.rows[: self.entry.ticks]
+
+    def save(self) -> None:
+        if self.written < self.entry.ticks:
+            self._write(self.rows[self.written : self.entry.ticks])
+        super().save()
+
+    def seal(self) -> None:
+        pass
+
+
+def _header(record: np.dtype, capacity: int, envs: int) -> bytes:
+    header = io.BytesIO()
+    description = {"descr": record.descr, "fortran_order": False, "shape": (capacity, envs)}
+    np.lib.format.write_array_header_2_0(header, description)
+    return header.getvalue()
