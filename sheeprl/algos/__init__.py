@@ -1,0 +1,70 @@
+"""The algorithms, and all that the rest of the package knows of them."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.algos.dreamer_v3.networks import build_networks as build_dreamer_networks
+from sheeprl.config.algo import AlgoConfig
+from sheeprl.envs.codec import Codec
+from sheeprl.envs.rows import Arrays
+from sheeprl.nn.platform import Platform
+
+Tensors = dict[str, Tensor]
+
+
+class Networks(Protocol):
+    """The weights, and what can be done with them short of learning. A `torch.nn.Module`."""
+
+    def initial_memory(self, envs: int) -> Tensors: ...
+
+    def acting_noise(self, envs: int, generator: torch.Generator) -> Tensors: ...
+
+    def act(self, memory: Tensors, row: Tensors, noise: Tensors | None) -> tuple[Tensor, Tensors]:
+        """The next action of each env, and the new memory. Without noise, the most likely action."""
+
+    def dream(self, episode: Tensors, observed: int, generator: torch.Generator) -> Tensors:
+        """Predicted observations for [T, 1] rows, of which only the first `observed` are seen."""
+
+    def load_state_dict(self, state_dict: Tensors) -> Any: ...
+
+    def state_dict(self) -> Tensors: ...
+
+
+class Agent(Protocol):
+    """What the training loop drives."""
+
+    @property
+    def networks(self) -> Networks: ...
+
+    @property
+    def parameter_count(self) -> int: ...
+
+    def act(self, state: Tensors | None, row: Arrays) -> tuple[np.ndarray, Tensors]:
+        """`state` is None, or what the last call returned."""
+
+    def update(self, batch: Arrays) -> Tensors:
+        """Learn from [T, B] rows. Return scalar metrics by tag, `Grads/skipped` (0 or 1) among them."""
+
+    def compile(self, wrap: Callable[[Any], Any]) -> None:
+        """Replace each step function f by wrap(f)."""
+
+    def replay_updates(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
+        """Replace the update f, from dicts of tensors to one, by wrap(f, the tensors that f changes in place)."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The networks' weights under `agent`, and whatever else goes on learning exactly under `learner`."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def build_networks(config: AlgoConfig, codec: Codec, device: torch.device) -> Networks:
+    return build_dreamer_networks(config, codec, seed=0).to(device)
+
+
+def build_agent(config: AlgoConfig, codec: Codec, platform: Platform, seed: int) -> Agent:
+    return DreamerAgent(config, codec, platform, seed)

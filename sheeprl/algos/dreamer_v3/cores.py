@@ -1,0 +1,61 @@
+"""The sequence model, h' = f(h, z, a), of each recipe.
+
+`latent` and `action` project z and a. They stand apart so that a scan can project all its actions at once, and can
+put the initial state in z's place after the projection.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from sheeprl.algos.dreamer_v3.state import StateSize
+from sheeprl.nn.linear import OneHotLinear
+from sheeprl.nn.style import Style
+
+
+def gate(h: Tensor, reset: Tensor, candidate: Tensor, update: Tensor) -> Tensor:
+    return torch.lerp(h, torch.tanh(torch.sigmoid(reset) * candidate), torch.sigmoid(update - 1))
+
+
+class Core(nn.Module):
+    latent: OneHotLinear
+    action: nn.Module
+
+
+class DenseCore(Core):
+    """2023: a block on [z, a], then a GRU with a norm."""
+
+    def __init__(self, style: Style, size: StateSize, actions: int, units: int) -> None:
+        super().__init__()
+        self.latent = style.one_hot_linear(size.z, units, size.z + actions)
+        self.action = style.linear(actions, units, size.z + actions)
+        self.activate = style.activate(units)
+        self.gates = style.linear(size.h + units, 3 * size.h)
+        self.norm = style.norm(3 * size.h)
+
+    def forward(self, h: Tensor, latent: Tensor, action: Tensor) -> Tensor:
+        x = self.activate(latent + action)
+        return gate(h, *self.norm(self.gates(torch.cat([h, x], -1))).float().chunk(3, -1))
+
+
+class BlockCore(Core):
+    """2025: h is cut into slices, each with its own weights and a shared summary of h, z and a."""
+
+    def __init__(self, style: Style, size: StateSize, actions: int, units: int, blocks: int) -> None:
+        super().__init__()
+        self.latent = style.one_hot_linear(size.z, units, bias=True)
+        self.activate_latent = style.activate(units)
+        self.action = style.blocks(actions, units, 1)
+        self.recurrent = style.blocks(size.h, units, 1)
+        # Appending the summary to every slice of a block-diagonal layer is the same as a dense layer beside it.
+        fan_in = size.h + blocks * 3 * units
+        self.from_summary = style.linear(3 * units, size.h, fan_in, bias=False)
+        self.from_slices = style.block_linear(size.h, size.h, blocks, fan_in)
+        self.activate = style.activate(size.h)
+        self.gates = style.block_linear(size.h, 3 * size.h, blocks)
+        self.blocks = blocks
+
+    def forward(self, h: Tensor, latent: Tensor, action: Tensor) -> Tensor:
+        summary = torch.cat([self.recurrent(h), self.activate_latent(latent), action], -1)
+        x = self.activate(self.from_summary(summary, plus=self.from_slices(h)))
+        gates = self.gates(x).float().unflatten(1, (self.blocks, -1))
+        return gate(h.unflatten(1, (self.blocks, -1)), *gates.chunk(3, -1)).flatten(1)

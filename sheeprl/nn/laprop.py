@@ -1,0 +1,57 @@
+"""LaProp with adaptive gradient clipping and a warm-up."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class LaProp(torch.optim.Optimizer):
+    """Clip each tensor's gradient relative to the tensor, divide it by its running RMS, then apply momentum.
+
+    Like torch's fused optimizers, it leaves everything as it was when `found_inf` is 1, without asking the host.
+    """
+
+    _step_supports_amp_scaling = True
+    found_inf: Tensor | None = None
+
+    def __init__(
+        self, params: Iterable[Tensor], lr: float, betas: Sequence[float], eps: float, agc: float, warmup: int
+    ) -> None:
+        if lr < 0 or eps <= 0 or agc <= 0 or warmup < 0 or len(betas) != 2 or not all(0 <= b < 1 for b in betas):
+            raise ValueError("eps and agc must be positive, lr and warmup not negative, and both betas in [0, 1)")
+        super().__init__(params, {"lr": lr, "betas": tuple(betas), "eps": eps, "agc": agc, "warmup": warmup})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            self._step_group(**group)
+
+    def _step_group(
+        self, params: list[Tensor], lr: float, betas: Sequence[float], eps: float, agc: float, warmup: int, **_: Any
+    ) -> None:
+        # One flat state for the group, kept under its first tensor, makes each line below a single kernel.
+        state, sizes = self.state[params[0]], [param.numel() for param in params]
+        if not state:
+            zeros = params[0].new_zeros
+            state.update(count=zeros(()), momentum=zeros(sum(sizes)), square=zeros(sum(sizes)))
+        taken = params[0].new_ones(()) if self.found_inf is None else 1 - self.found_inf
+        grad = _clip_per_tensor(params, agc).nan_to_num_(0, 0, 0).mul_(taken)
+        rate = lr * (state["count"] / warmup).clamp(max=1) if warmup else lr
+        count = state["count"].add_(taken).clamp(min=1)
+
+        scratch = grad.square()
+        state["square"].lerp_(scratch, taken * (1 - betas[1]))
+        rms = torch.div(state["square"], 1 - betas[1] ** count, out=scratch).sqrt_().add_(eps)
+        state["momentum"].lerp_(grad.div_(rms), taken * (1 - betas[0]))
+        change = torch.mul(state["momentum"], taken * rate / (1 - betas[0] ** count), out=scratch)
+        torch._foreach_sub_(params, [part.view_as(p) for part, p in zip(change.split(sizes), params, strict=True)])
+
+
+def _clip_per_tensor(params: list[Tensor], agc: float) -> Tensor:
+    """The gradients as one vector, each with a norm of at most `agc` times its parameter's."""
+    grads: list[Any] = [param.grad for param in params]
+    limits = agc * torch.stack(torch._foreach_norm(params)).clamp(min=1e-3)
+    torch._foreach_div_(grads, (torch.stack(torch._foreach_norm(grads)) / limits).clamp(min=1).unbind())
+    return torch.cat([grad.flatten() for grad in grads])
