@@ -1,0 +1,76 @@
+"""Everything that a run logs: episodes, averaged metrics and timings. Only the first rank keeps one."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sheeprl.config.schema import Config
+from sheeprl.reporting.episode_log import EpisodeLog
+from sheeprl.reporting.loggers import CurveLog
+from sheeprl.reporting.means import Means
+
+
+class Journal:
+    def __init__(self, config: Config, folder: Path, saved: dict[str, Any] | None) -> None:
+        self.config = config
+        self.episode_means, self.update_means = Means(), Means()
+        self.counts: Counter[str] = Counter()  # since the last log
+        self.seconds = {"updating": 0.0, "collecting": 0.0}
+        self.started = time.monotonic() - (saved["elapsed"] if saved else 0)
+        self.curves = CurveLog(config.metric.logger, folder, config.to_tree(), saved and saved["curves"])
+        self.episodes = EpisodeLog(folder, saved["episodes_bytes"] if saved else 0)
+        if saved:
+            self.episode_means.restore(saved["episode_means"])
+            self.update_means.restore(saved["update_means"])
+            self.counts.update(saved["counts"])
+            self.seconds = saved["seconds"]
+
+    def add_episode(self, policy_step: int, env: int, total_reward: float, length: int) -> None:
+        self.episodes.add(policy_step, env, total_reward, length)
+        self.episode_means.update(
+            {"Rewards/rew_avg": torch.tensor(total_reward), "Game/ep_len_avg": torch.tensor(float(length))}
+        )
+
+    def add_tick(self, steps: int, seconds: float) -> None:
+        self.counts["steps"] += steps
+        self.seconds["collecting"] += seconds
+
+    def add_update(self, metrics: dict[str, Tensor], seconds: float) -> None:
+        self.update_means.update(metrics)
+        self.counts["updates"] += 1
+        self.seconds["updating"] += seconds
+
+    def take_averages(self, ranks: int) -> dict[str, float]:
+        """Of the time since the last call."""
+        steps, updates = self.counts.pop("steps", 0), self.counts.pop("updates", 0)
+        seconds, self.seconds = self.seconds, dict.fromkeys(self.seconds, 0.0)
+        values = self.episode_means.take() | self.update_means.take()
+        if steps:
+            values["Params/replay_ratio"] = updates * ranks / steps
+        if not self.config.metric.disable_timer:
+            values["Time/elapsed"] = time.monotonic() - self.started
+            if steps:
+                values["Time/sps_env_interaction"] = steps * self.config.env.action_repeat / seconds["collecting"]
+            if updates:
+                values["Time/sps_train"] = updates / seconds["updating"]
+        return values
+
+    def state_dict(self) -> dict[str, Any]:
+        """Flushes the logs first."""
+        return {
+            "curves": self.curves.state_dict(),
+            "episodes_bytes": self.episodes.save(),
+            "episode_means": self.episode_means.snapshot(),
+            "update_means": self.update_means.snapshot(),
+            "counts": dict(self.counts),
+            "seconds": self.seconds,
+            "elapsed": time.monotonic() - self.started,
+        }
+
+    def close(self) -> None:
+        self.episodes.close()
+        self.curves.close()

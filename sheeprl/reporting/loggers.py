@@ -1,0 +1,87 @@
+"""Lightning's loggers, opened so that a resumed run continues its curves."""
+
+import csv
+import io
+import secrets
+from pathlib import Path
+from typing import Any
+
+from lightning.fabric.loggers import CSVLogger, Logger, TensorBoardLogger
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from sheeprl.config.targets import instantiate, locate
+from sheeprl.config.tree import Tree, flatten
+from sheeprl.errors import UserError, import_extra
+
+_EXTRAS = {"WandbLogger": "wandb", "MLFlowLogger": "mlflow"}
+
+
+def check_logger(tree: Tree) -> None:
+    """Fail before a run has a folder."""
+    kind = locate(tree["_target_"], "metric.logger._target_")
+    if extra := _EXTRAS.get(kind.__name__):
+        import_extra(extra, extra)
+
+
+class CurveLog:
+    def __init__(self, tree: Tree, folder: Path, config: Tree, saved: dict[str, Any] | None) -> None:
+        """`saved` is an earlier `state_dict`. What was logged after it is dropped, where the logger allows that."""
+        self.kind = tree["_target_"].rpartition(".")[2]
+        self.last_step: int = saved["last_step"] if saved else -1
+        self.remote_id: str | None = saved["remote_id"] if saved and saved["kind"] == self.kind else None
+        earlier = _csv_rows(folder / "metrics.csv", self.last_step) if self.kind == "CSVLogger" else []
+        try:
+            self.logger: Logger = instantiate(tree, "metric.logger", **self._placement(folder))
+            self.experiment = getattr(self.logger, "experiment", None)  # opens the files, or connects
+        except TypeError as error:
+            raise UserError(f"metric.logger does not fit {self.kind}: {error}.") from error
+        for step, values in earlier:
+            self.logger.log_metrics(values, step)
+        if self.kind in _EXTRAS and self.remote_id is None:
+            self.logger.log_hyperparams(flatten(config))
+            self.remote_id = str(self.logger.version)
+        self.logger.save()
+
+    def log(self, values: dict[str, float], step: int) -> None:
+        self.last_step = step
+        self.logger.log_metrics(values, step)
+        self.logger.save()
+
+    def log_picture(self, tag: str, file: Path, step: int) -> None:
+        """TensorBoard plays a GIF that is passed as an image. Other loggers leave it at the file."""
+        if isinstance(self.logger, TensorBoardLogger):
+            self.last_step = step
+            data = file.read_bytes()
+            width, height = Image.open(io.BytesIO(data)).size
+            image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=data)
+            self.logger.experiment._get_file_writer().add_summary(
+                Summary(value=[Summary.Value(tag=tag, image=image)]), step
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        self.logger.save()
+        return {"kind": self.kind, "last_step": self.last_step, "remote_id": self.remote_id}
+
+    def close(self) -> None:
+        self.logger.finalize("success")
+        if self.kind == "WandbLogger" and self.experiment:
+            self.experiment.finish()
+
+    def _placement(self, folder: Path) -> dict[str, Any]:
+        here = {"root_dir": folder.absolute(), "name": "", "version": ""}
+        return {
+            TensorBoardLogger.__name__: here | {"default_hp_metric": False, "purge_step": self.last_step + 1},
+            CSVLogger.__name__: here,
+            "WandbLogger": {"save_dir": folder, "id": self.remote_id or secrets.token_hex(4), "resume": "allow"},
+            "MLFlowLogger": {"run_id": self.remote_id},
+        }.get(self.kind, {})
+
+
+def _csv_rows(path: Path, last_step: int) -> list[tuple[int, dict[str, float]]]:
+    """CSVLogger deletes the file that it finds, so its rows are logged again."""
+    if not path.exists():
+        return []
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1]  # a crash may have cut the last one
+    rows = [{tag: float(text) for tag, text in row.items() if text} for row in csv.DictReader(lines)]
+    return [(int(row.pop("step")), row) for row in rows if row["step"] <= last_step]

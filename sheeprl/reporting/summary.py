@@ -1,0 +1,67 @@
+"""What a run says of itself when it starts, and the commands that it offers when it ends."""
+
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.filesize import decimal
+from rich.text import Text
+
+from sheeprl.config.schema import Config
+from sheeprl.envs.codec import Codec
+from sheeprl.nn.platform import Platform
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int
+    replay_bytes: int  # once the run has filled as much of the buffer as it will, over all ranks
+    free_disk: int
+    free_memory: int
+    unused_gpu: bool
+
+
+def summary(
+    config: Config, codec: Codec, platform: Platform, resources: Resources, parameters: int, updates: int, folder: Path
+) -> Text:
+    algo, env = config.algo, config.env
+    device = f"{platform.device}, {str(platform.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
+    place = (
+        f"on disk ({decimal(resources.free_disk)} free)"
+        if config.buffer.memmap
+        else f"in RAM ({decimal(resources.free_memory)} free)"
+    )
+    observations = [field.describe() + ", not decoded" * (field.key not in codec.decoded) for field in codec.fields]
+    lines = [
+        ("Folder", str(folder)),
+        ("Device", device + f", {platform.ranks} ranks" * (platform.ranks > 1) + ", compiled" * algo.compile.enabled),
+        (
+            "Env",
+            f"{env.id} x {env.num_envs * platform.ranks}, {'sync' if env.sync_env else 'async'}, action repeat {env.action_repeat}",
+        ),
+        *(("Observation" if index == 0 else "", text) for index, text in enumerate(observations)),
+        ("Action", codec.actions.describe() + f", masked by {env.action_mask_key}" * bool(codec.mask)),
+        ("Agent", f"{algo.name}, {parameters:,} parameters"),
+        (
+            "Plan",
+            f"{algo.total_steps:,} steps, {_count(updates, 'update')} of {algo.per_rank_batch_size} x {algo.per_rank_sequence_length} rows",
+        ),
+        ("Replay", f"{config.buffer.size:,} rows at most; this run needs {decimal(resources.replay_bytes)} {place}"),
+    ]
+    return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), text) for label, text in lines)
+
+
+def command(program: str, argument: str) -> str:
+    """A line to paste into this shell, where the venv may not be active."""
+    script = Path(sys.executable).with_name(program + ".exe" * (os.name == "nt"))
+    on_path = str(script.parent) in os.get_exec_path()
+    if script.exists() and not on_path:
+        program = str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script)
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([program, argument])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,83 @@
+"""The checkpoint file. Its format is described in howto/checkpoints.md."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sheeprl.config.schema import Config
+from sheeprl.envs.codec import Codec
+from sheeprl.errors import UserError
+from sheeprl.files import replacing
+
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+
+
+class Damaged(UserError):
+    """A checkpoint, or the replay that it needs, is not whole."""
+
+
+def write(path: Path, config: Config, codec: Codec, content: Checkpoint) -> None:
+    header = {"format_version": FORMAT_VERSION, "config": config.to_tree(), "codec": codec.to_dict()}
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as file:
+        torch.save(header | portable(content), file)
+
+
+def read(path: Path, lazily: bool = False) -> Checkpoint:
+    """Never runs code from the file. `lazily` maps the tensors instead of reading them."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
+    except pickle.UnpicklingError as error:
+        raise _foreign(path) from error
+    except (RuntimeError, OSError, EOFError) as error:
+        raise _corrupt(path) from error
+    if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
+        raise _foreign(path)
+    if checkpoint["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format_version {checkpoint['format_version']}, and this release reads up to {FORMAT_VERSION}. "
+            "Update to the release that wrote it."
+        )
+    return checkpoint
+
+
+def read_verified(path: Path, lazily: bool = False) -> Checkpoint:
+    """`torch.load` does not look at the checksums that `torch.save` writes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            whole = archive.testzip() is None
+    except PermissionError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
+    except Exception as error:  # a damaged zip directory fails in many ways
+        raise _corrupt(path) from error
+    if not whole:
+        raise _corrupt(path)
+    return read(path, lazily)
+
+
+def portable(value: Any) -> Any:
+    """The same tree with every array as a CPU tensor, which `weights_only` loading accepts on any machine."""
+    if isinstance(value, dict):
+        return {key: portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [portable(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value)
+    return value.detach().cpu() if isinstance(value, torch.Tensor) else value
+
+
+def _corrupt(path: Path) -> Damaged:
+    return Damaged(f"{path} is truncated or corrupt, or is not a checkpoint.")
+
+
+def _foreign(path: Path) -> UserError:
+    return UserError(
+        f"{path} was not written by this trainer: it is from the original SheepRL or another program. "
+        "Open it with the program that wrote it, or train anew."
+    )

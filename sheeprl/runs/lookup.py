@@ -1,0 +1,63 @@
+"""From a path that the user gave to a checkpoint that is whole."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from sheeprl.errors import UserError
+from sheeprl.runs.checkpoint import Checkpoint, Damaged, read_verified
+from sheeprl.runs.folder import RunFolder, versions
+
+log = logging.getLogger(__name__)
+
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    checkpoint: Checkpoint
+    damaged: list[Path]  # newer ones that were passed over
+
+
+def find(given: str | Path, check: Callable[[Path, Checkpoint], None] | None = None, lazily: bool = False) -> Found:
+    """A file is taken as it is. For a folder it is the newest checkpoint that opens and passes `check`."""
+    path = Path(given).expanduser()
+    candidates = [path] if path.is_file() else _run_at(path).checkpoints()[::-1]
+    if not candidates:
+        problem = "holds no checkpoint of its own" if path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}. {_nearby(path)}")
+    problems: list[Damaged] = []
+    for candidate in candidates:
+        try:
+            checkpoint = read_verified(candidate, lazily)
+            if check:
+                check(candidate, checkpoint)
+        except Damaged as problem:
+            problems.append(problem)
+            continue
+        if problems:
+            log.warning("%s Falling back to %s, the newest that is whole.", problems[0], candidate.name)
+        return Found(candidate, checkpoint, candidates[: len(problems)])
+    advice = "Give the run's folder to use its newest whole checkpoint." if path.is_file() else "No older one is whole."
+    raise Damaged(f"{problems[0]} {advice}")
+
+
+def _run_at(path: Path) -> RunFolder:
+    """A version's folder, its `checkpoint` folder, or the folder that holds a run's versions."""
+    return RunFolder(path.parent if path.name == "checkpoint" else [path, *versions(path)][-1])
+
+
+def _nearby(path: Path) -> str:
+    """Looks only as deep as a run lies under the folder that a command is typed in."""
+    start = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    for depth in range(8):
+        folders = "*/" * depth
+        if found := list(islice(start.glob(f"{folders}*.ckpt"), 1000)):
+            newest = sorted(found, key=lambda file: file.stat().st_mtime)[-_LISTED:]
+            return "Checkpoints near it:" + "".join(f"\n  {file}" for file in newest)
+        if sum(1 for _ in islice(start.glob(f"{folders}*"), 5000)) == 5000:
+            break
+    return "Give a .ckpt file, or a run folder such as logs/runs/<algo>/<env>/<run>/version_0."
