@@ -22,7 +22,7 @@ def locate(path: str, key: str) -> Callable[..., Any]:
 
     find_modules_in_current_folder()
     try:
-        return get_object(path)  # type: ignore[no-any-return]
+        return get_object(path)
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
         if not isinstance(cause, ImportError | AttributeError) and "." in path:

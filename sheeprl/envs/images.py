@@ -15,7 +15,7 @@ def layout_of(shape: tuple[int, ...]) -> str | None:
         return "HW"
     if len(shape) not in (3, 4):
         return None
-    return "N" * (len(shape) - 3) + ("CHW" if shape[-3] < min(shape[-2:]) else "HWC")
+    return "N" * (len(shape) - 3) + ("CHW" if shape[len(shape) - 3] < min(shape[-2:]) else "HWC")
 
 
 def is_image(space: Space) -> bool:

@@ -67,7 +67,7 @@ def rendered_key(space: Space, listed: ListedKeys | None) -> str | None:
 
 def choose(parts: Parts, listed: ListedKeys | None) -> tuple[list[str], list[str]]:
     """The keys to read as images, and those to read as vectors."""
-    readable = [key for key, (_, leaf) in parts.items() if isinstance(leaf, READABLE) and 0 not in leaf.shape]
+    readable = [key for key, (_, leaf) in parts.items() if isinstance(leaf, READABLE) and all(leaf.shape or ())]
     if listed is None:
         image_keys = [key for key in readable if is_image(parts[key][1])]
         vector_keys = [key for key in readable if key not in image_keys]

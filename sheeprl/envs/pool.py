@@ -140,7 +140,7 @@ class EnvPool:
                 if rebuild:
                     self._rebuild(env)
                     self._send_reset(env)
-                return self.workers[env].receive()  # type: ignore[no-any-return]
+                return self.workers[env].receive()
             except UserError as error:
                 return self._give_up(env, error)
             except EnvFailure as failure:

@@ -63,7 +63,7 @@ class ActionRepeat(gym.Wrapper):
 
 
 class ExtraObservations(gym.Wrapper):
-    """A Dict observation with the rendered frame, the last reward, or both. `name` is the key of one that is no Dict."""
+    """A Dict observation with the rendered frame, the last reward, or both. A lone observation goes under `name`."""
 
     def __init__(self, env: gym.Env, name: str, frame_key: str | None, with_reward: bool) -> None:
         super().__init__(env)

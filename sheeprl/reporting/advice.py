@@ -30,4 +30,5 @@ def advice(config: Config, ranks: int, resources: Resources) -> Iterator[str]:
     if (config.buffer.memmap or config.buffer.checkpoint) and resources.replay_bytes > resources.free_disk:
         yield f"{needs}, but the disk has {decimal(resources.free_disk)} free. Lower buffer.size, or move log_root."
     if not config.buffer.memmap and resources.replay_bytes > resources.free_memory:
-        yield f"{needs}, but {decimal(resources.free_memory)} of RAM is free. Lower buffer.size, or set buffer.memmap=True."
+        free = decimal(resources.free_memory)
+        yield f"{needs}, but {free} of RAM is free. Lower buffer.size, or set buffer.memmap=True."

@@ -1,6 +1,5 @@
 """Lightning's loggers, opened so that a resumed run continues its curves."""
 
-import csv
 import io
 import secrets
 from pathlib import Path
@@ -13,6 +12,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from sheeprl.config.targets import instantiate, locate
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, import_extra
+from sheeprl.reporting.history import read_csv
 
 _EXTRAS = {"WandbLogger": "wandb", "MLFlowLogger": "mlflow"}
 
@@ -70,18 +70,17 @@ class CurveLog:
 
     def _placement(self, folder: Path) -> dict[str, Any]:
         here = {"root_dir": folder.absolute(), "name": "", "version": ""}
-        return {
+        by_kind: dict[str, dict[str, Any]] = {
             TensorBoardLogger.__name__: here | {"default_hp_metric": False, "purge_step": self.last_step + 1},
             CSVLogger.__name__: here,
             "WandbLogger": {"save_dir": folder, "id": self.remote_id or secrets.token_hex(4), "resume": "allow"},
             "MLFlowLogger": {"run_id": self.remote_id},
-        }.get(self.kind, {})
+        }
+        return by_kind.get(self.kind, {})
 
 
 def _csv_rows(path: Path, last_step: int) -> list[tuple[int, dict[str, float]]]:
     """CSVLogger deletes the file that it finds, so its rows are logged again."""
     if not path.exists():
         return []
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1]  # a crash may have cut the last one
-    rows = [{tag: float(text) for tag, text in row.items() if text} for row in csv.DictReader(lines)]
-    return [(int(row.pop("step")), row) for row in rows if row["step"] <= last_step]
+    return [(int(row.pop("step")), row) for row in read_csv(path) if row["step"] <= last_step]

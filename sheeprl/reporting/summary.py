@@ -29,27 +29,19 @@ def summary(
 ) -> Text:
     algo, env = config.algo, config.env
     device = f"{platform.device}, {str(platform.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
-    place = (
-        f"on disk ({decimal(resources.free_disk)} free)"
-        if config.buffer.memmap
-        else f"in RAM ({decimal(resources.free_memory)} free)"
-    )
+    stepping = f"{'sync' if env.sync_env else 'async'}, action repeat {env.action_repeat}"
     observations = [field.describe() + ", not decoded" * (field.key not in codec.decoded) for field in codec.fields]
+    batch = f"{algo.per_rank_batch_size} x {algo.per_rank_sequence_length} rows"
+    place, free = ("on disk", resources.free_disk) if config.buffer.memmap else ("in RAM", resources.free_memory)
     lines = [
         ("Folder", str(folder)),
         ("Device", device + f", {platform.ranks} ranks" * (platform.ranks > 1) + ", compiled" * algo.compile.enabled),
-        (
-            "Env",
-            f"{env.id} x {env.num_envs * platform.ranks}, {'sync' if env.sync_env else 'async'}, action repeat {env.action_repeat}",
-        ),
+        ("Env", f"{env.id} x {env.num_envs * platform.ranks}, {stepping}"),
         *(("Observation" if index == 0 else "", text) for index, text in enumerate(observations)),
         ("Action", codec.actions.describe() + f", masked by {env.action_mask_key}" * bool(codec.mask)),
         ("Agent", f"{algo.name}, {parameters:,} parameters"),
-        (
-            "Plan",
-            f"{algo.total_steps:,} steps, {_count(updates, 'update')} of {algo.per_rank_batch_size} x {algo.per_rank_sequence_length} rows",
-        ),
-        ("Replay", f"{config.buffer.size:,} rows at most; this run needs {decimal(resources.replay_bytes)} {place}"),
+        ("Plan", f"{algo.total_steps:,} steps, {_count(updates, 'update')} of {batch}"),
+        ("Replay", f"grows to {decimal(resources.replay_bytes)} {place}, of {decimal(free)} free"),
     ]
     return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), text) for label, text in lines)
 

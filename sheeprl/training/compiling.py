@@ -47,7 +47,7 @@ class _Compiler:
                     self.works = False
                     reason = str(error).strip().splitlines()[0]
                     log.warning(
-                        "Compiling failed, so the run goes on eagerly. It takes a C++ compiler, and triton on a GPU: %s",
+                        "Compiling needs a C++ compiler, and triton on a GPU. It failed, so the run goes on eagerly: %s",
                         reason,
                     )
             return function(*args)

@@ -50,8 +50,8 @@ class Devices:
             )
         if job.resume and job.resume.ranks != self.ranks:
             raise UserError(
-                f"The checkpoint holds the envs and replay of {job.resume.ranks} rank(s), and this run has {self.ranks}. "
-                f"Make fabric.devices x fabric.num_nodes = {job.resume.ranks}, or start a new run from its weights with "
+                f"The checkpoint holds the envs and replay of {job.resume.ranks} rank(s), not {self.ranks}. Make "
+                f"fabric.devices x fabric.num_nodes = {job.resume.ranks}, or start a new run from its weights with "
                 f"exp=... checkpoint.init_from={job.resume.checkpoint}"
             )
 

@@ -67,7 +67,7 @@ def _descent(
 
     def make_optimizer(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         try:
-            return instantiate(tree, key, parameters, **defaults)  # type: ignore[no-any-return]
+            return instantiate(tree, key, parameters, **defaults)
         except UserError:
             raise
         except (TypeError, ValueError) as error:

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sheeprl.envs.suites.gym import find_spec
+from sheeprl.envs.suites import gym as registry
 from sheeprl.errors import UserError, import_extra
 
 
@@ -14,11 +14,10 @@ def make(
     ale = import_extra("ale_py", "atari")
     import_extra("cv2", "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-    spec = find_spec(id)
-    if "ale_py" not in str(spec.entry_point):
+    if "ale_py" not in str(registry.find_spec(id).entry_point):
         raise UserError(f"env.id={id} is not an Atari game. Add env=gym.")
     # The wrapper does the frame skipping, as it must see the last two frames to undo the flicker.
-    game = gym.make(spec, disable_env_checker=True, **{"frameskip": 1, "render_mode": "rgb_array"} | arguments)
+    game = registry.make(id, "rgb_array", **{"frameskip": 1, **arguments})
     game.metadata = game.metadata | {"render_fps": 60}
     can_wait = game.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
     return gym.wrappers.AtariPreprocessing(

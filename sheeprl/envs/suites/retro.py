@@ -13,7 +13,7 @@ def make(id: str, **arguments: Any) -> gym.Env:
     if id not in games:
         raise UserError(f"env.id={id} is not a stable-retro game.{did_you_mean(id, games)}")
     try:
-        return retro.make(id, **{"render_mode": "rgb_array"} | arguments)  # type: ignore[no-any-return]
+        return retro.make(id, **{"render_mode": "rgb_array"} | arguments)
     except FileNotFoundError as error:
         raise UserError(
             f"{id} has no ROM or state here ({error}). Run: python -m stable_retro.import <folder>"

@@ -1,0 +1,53 @@
+"""How much matrix arithmetic an update does, and how fast the machine can do it."""
+
+import time
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from sheeprl.algos import build_agent
+from sheeprl.config.presets import Presets
+from sheeprl.envs.stepper import Stepper
+from sheeprl.nn.platform import Platform
+from sheeprl.training.job import prepare
+
+
+def peak_gflops(device):
+    """The best of many float32 products of a few sizes."""
+    torch.set_float32_matmul_precision("high")
+    best = 0.0
+    for size in (512, 1024, 2048) if device == "cpu" else (8192,):
+        x = torch.randn(size, size, device=device)
+        for _ in range(10):
+            started = time.perf_counter()
+            (x @ x)[0, 0].item()
+            best = max(best, 2 * size**3 / (time.perf_counter() - started) / 1e9)
+    return best
+
+
+def gflop_per_update(arguments, device):
+    """Products and convolutions, as torch counts them. The lookups that replace one-hot products are not counted."""
+    config = prepare(arguments, Presets()).config
+    stepper = Stepper(config)
+    stepper.close()
+    rows = (config.algo.window, config.algo.per_rank_batch_size)
+    batch = {key: np.zeros(rows + shape, dtype) for key, (dtype, shape) in stepper.codec.row_layout().items()}
+    agent = build_agent(config.algo, stepper.codec, Platform(torch.device(device)), seed=0)
+    counter = FlopCounterMode(display=False)
+    counter.mod_tracker = NoTracker()
+    with counter:
+        agent.update(batch)
+    return counter.get_total_flops() / 1e9
+
+
+class NoTracker:
+    """Torch's count by module hooks into autograd in a way that `backward(inputs=...)` does not allow."""
+
+    parents = {"Global"}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass

@@ -1,0 +1,73 @@
+"""Reading back what runs have logged."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from sheeprl.config.tree import Tree, flatten
+from sheeprl.errors import UserError, did_you_mean
+
+Series = tuple[np.ndarray, np.ndarray]  # x, y
+
+
+@dataclass(frozen=True)
+class History:
+    folder: Path
+
+    @cached_property
+    def config(self) -> Tree:
+        """By dotted key."""
+        return flatten(yaml.safe_load((self.folder / "config.yaml").read_text(encoding="utf-8")))
+
+    def returns(self) -> Series:
+        """Of each training episode, by policy step."""
+        return _series([(row["policy_step"], row["return"]) for row in read_csv(self.folder / "episodes.csv")])
+
+    def scalars(self, tag: str) -> Series:
+        if tag not in self._logged:
+            hint = did_you_mean(tag, self._logged) or f" It has: {', '.join(self._logged) or 'none yet'}."
+            raise UserError(f"{self.folder} has no tag {tag} in TensorBoard or CSV logs.{hint}")
+        return _series(sorted(self._logged[tag].items()))
+
+    def convert_steps(self, steps: np.ndarray, unit: str) -> np.ndarray:
+        """To env frames, or to seconds of running, which leave out the time between a stop and its resume."""
+        if unit == "time":
+            logged_steps, seconds = self.scalars("Time/elapsed")
+            return np.interp(steps, [0, *logged_steps], [0, *seconds], right=np.nan)
+        return steps * (self.config["env.action_repeat"] if unit == "frames" else 1)
+
+    @cached_property
+    def _logged(self) -> dict[str, dict[float, float]]:
+        events = EventAccumulator(str(self.folder), size_guidance={"scalars": 0}).Reload()
+        logged = {tag: {event.step: event.value for event in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
+        for row in read_csv(self.folder / "metrics.csv") if (self.folder / "metrics.csv").exists() else []:
+            for tag in row.keys() - {"step"}:
+                logged.setdefault(tag, {})[row["step"]] = row[tag]
+        return logged
+
+
+def find_runs(folders: Sequence[str | Path]) -> list[History]:
+    """Every run in or under the folders."""
+    runs: dict[Path, History] = {}
+    for folder in map(Path, folders):
+        found = sorted(file.parent for file in folder.rglob("episodes.csv") if file.with_name("config.yaml").exists())
+        if not found:
+            raise UserError(f"There is no run in {folder}. Give a folder such as logs/runs, or a version_0 within it.")
+        runs |= {run.resolve(): History(run) for run in found}
+    return list(runs.values())
+
+
+def read_csv(path: Path) -> Iterator[dict[str, float]]:
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1]  # a live run may be in the middle of the last one
+    return ({name: float(text) for name, text in row.items() if text} for row in csv.DictReader(lines))
+
+
+def _series(points: Sequence[tuple[float, float]]) -> Series:
+    x, y = np.array(points, float).reshape(-1, 2).T
+    return x, y

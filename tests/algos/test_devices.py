@@ -1,0 +1,84 @@
+"""The update as a GPU needs it, checked without one; and on one, where there is one."""
+
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from gymnasium.spaces import Dict, MultiBinary
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import sheeprl
+from sheeprl.nn.platform import Platform
+from tests.support import tiny
+
+EVERYTHING = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR, action_mask=MultiBinary(5))
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.on_the_host = Counter(), set()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        self.calls[operator] += 1
+        if any(isinstance(x, torch.Tensor) and not x.is_meta for x in tree_leaves((args, kwargs, result))):
+            self.on_the_host.add(operator)
+        return result
+
+
+@pytest.mark.parametrize(
+    ("recipe", "observation", "action", "most_calls"),
+    [
+        ("2023", EVERYTHING, "mixed", 2100),
+        ("2023", tiny.VECTOR, "continuous", 2100),
+        ("2025", EVERYTHING, "mixed", 4200),
+    ],
+)
+def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(
+    recipe, observation, action, most_calls, monkeypatch
+):
+    """Meta tensors have no values, so reading one raises."""
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
+    platform = Platform(torch.device("meta"))
+    agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=observation, action=action, platform=platform)
+    for descent in agent.steps.descents.values():
+        descent.scales_loss = True
+    batch, noise = platform.send(arrays), agent.update_noise(None)
+    with Operators() as operators:
+        agent.learn(batch, noise)
+    assert operators.on_the_host == set()
+    assert most_calls // 2 < operators.calls.total() <= most_calls
+
+
+@pytest.mark.gpu
+def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
+    metrics = []
+    for platform in (Platform(tiny.CPU), Platform(torch.device("cuda"))):
+        agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=EVERYTHING, action="mixed", platform=platform)
+        if platform.device.type == "cpu":
+            noise = {name: x.numpy() for name, x in agent.update_noise(torch.Generator().manual_seed(0)).items()}
+        metrics.append({tag: x.item() for tag, x in agent.learn(platform.send(arrays), platform.send(noise)).items()})
+    assert metrics[1] == pytest.approx(metrics[0], rel=0.02, abs=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["32", "bf16-mixed", "16-mixed"])
+def test_a_cuda_graph_trains_and_the_cpu_takes_over(precision, recipe, capsys):
+    graph = ["algo.compile.enabled=True", "algo.compile.mode=reduce-overhead", "algo.replay_ratio=2"]
+    run = tiny.train("fabric.accelerator=gpu", f"fabric.precision={precision}", *graph, recipe=recipe)
+    assert "CUDA graph" not in capsys.readouterr().err
+    assert tiny.last_checkpoint(run)["ranks"][0]["health"]["skipped"] < 40  # of 80
+    assert sheeprl.load(run, device="cuda")([0, 0, 0, 0]) in (0, 1)
+    tiny.resume(
+        run, "fabric.accelerator=cpu", "fabric.precision=32", "algo.compile.enabled=False", "algo.total_steps=70"
+    )
+    assert tiny.last_checkpoint(run)["updates"] == 100
+
+
+@pytest.mark.gpu
+def test_a_deterministic_run_on_cuda_resumes_exactly(interrupted, recipe):
+    settings = ["fabric.accelerator=gpu", "torch_use_deterministic_algorithms=True"]
+    tiny.assert_same_run(tiny.resume(interrupted(5, *settings, recipe=recipe)), tiny.train(*settings, recipe=recipe))

@@ -1,0 +1,89 @@
+"""Given the same noise, the fast update has the plain one's losses and gradients."""
+
+import pytest
+import torch
+from gymnasium.spaces import Dict
+
+from sheeprl.nn import cpu
+from sheeprl.nn.descent import Descent
+from tests.support import tiny
+from tests.support.oracle import Oracle
+
+BOTH = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR)
+LOOKUP = "algo.world_model.discrete_size=16"  # from this size on, a layer on z is a lookup
+DECOUPLED = "algo.world_model.decoupled_rssm=True"
+CASES = {
+    "discrete": ("2023", tiny.VECTOR, "discrete", 1, [LOOKUP]),
+    "continuous": ("2023", tiny.VECTOR, "continuous", 0, [LOOKUP, "algo.mlp_layers=2"]),
+    "dense latents": ("2023", BOTH, "continuous", 0, []),
+    "pixels": ("2023", tiny.IMAGE, "discrete", 1, [LOOKUP]),
+    "decoupled": ("2023", BOTH, "discrete", 1, [LOOKUP, DECOUPLED]),
+    "blended": ("2023", tiny.VECTOR, "mixed", 0.3, [LOOKUP, "algo.actor.objective_mix=0.3"]),
+    "masked": ("2023", tiny.MASKED, "mixed", 1, []),
+    "free nats": ("2023", tiny.VECTOR, "discrete", 1, ["algo.world_model.kl_free_nats=1"]),
+    "laptop options": (
+        *("2023", tiny.VECTOR, "continuous", 0),
+        ["algo.continue_as_probability=True", "algo.loss_scales={observation:7,replay_value:0.3}"],
+    ),
+    "2025 discrete": ("2025", tiny.VECTOR, "discrete", 1, [LOOKUP, "algo.mlp_layers=3"]),
+    "2025 pixels": ("2025", BOTH, "continuous", 1, []),
+    "2025 decoupled": ("2025", tiny.MASKED, "mixed", 1, [LOOKUP, DECOUPLED, "algo.replay_context=0"]),
+}
+SENSITIVE = [
+    "algo.world_model.kl_free_nats=0.01",
+    "algo.actor.ent_coef=0.1",
+    "algo.actor.moments.decay=0.2",
+    "algo.gamma=0.9",
+]
+UNCLIPPED = [f"algo.{name}.clip_gradients=null" for name in ("world_model", "actor", "critic")]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_losses_and_every_gradient_equal_the_oracles(case, monkeypatch):
+    recipe, observation, action, mix, overrides = CASES[case]
+    overrides = SENSITIVE + overrides + (UNCLIPPED if recipe == "2023" else [])
+    agent, arrays = tiny.agent_and_batch(*overrides, recipe=recipe, observation=observation, action=action)
+    tame_outer_bins(agent)
+    monkeypatch.setattr(cpu, "IMAGE_FLOATS", 4096)  # several slices
+    batch, noise = agent.platform.send(arrays), agent.update_noise(torch.Generator().manual_seed(1))
+    before, gradients = tiny.weights(agent)["agent"], record_gradients(agent, monkeypatch)
+
+    metrics = agent.learn(batch, noise)
+
+    counts, continuous = {"discrete": ([3], 0), "continuous": ([], 2), "mixed": ([2, 3], 1)}[action]
+    model = behaviour = Oracle(before, agent.config, counts, continuous)
+    model_loss, states = model.model_loss(batch, noise["posterior"])
+    if recipe == "2023":  # imagination uses the world model after its step
+        stepped = {name: x for name, x in tiny.weights(agent)["agent"].items() if name.startswith("world_model")}
+        behaviour = Oracle(before | stepped, agent.config, counts, continuous)
+    actor_loss, critic_loss = behaviour.behaviour_losses(states, batch, noise, mix)
+    losses = {"world_model": model_loss, "actor": actor_loss, "critic": critic_loss}
+    for tag, loss in zip(("world_model", "policy", "value"), losses.values(), strict=True):
+        torch.testing.assert_close(metrics[f"Loss/{tag}_loss"], loss.detach(), rtol=1e-4, atol=1e-5)
+    assert gradients.keys() == {name for name in before if not name.startswith("slow_critic")}
+    for name, gradient in gradients.items():
+        network = name.partition(".")[0]
+        loss = losses[network] if recipe == "2023" else sum(losses.values())
+        weight = (model if network == "world_model" else behaviour).w[name]
+        (expected,) = torch.autograd.grad(loss, weight, retain_graph=True)
+        assert (gradient - expected).norm() <= 1e-3 * expected.norm() + 1e-7, name
+        assert expected.norm() > 0 or case == "free nats", name
+
+
+def tame_outer_bins(agent):
+    """Random logits would predict values near e^20, which drown every other term."""
+    networks = agent.networks
+    for head in (networks.world_model.reward, networks.critic, networks.slow_critic):
+        head.rest[-1].bias.data -= 2 * torch.linspace(-20, 20, 15).abs() * (agent.config.name == "dreamer_v3_5")
+
+
+def record_gradients(agent, monkeypatch):
+    gradients, step = {}, Descent._step_if
+
+    def recording(descent, taken):
+        named = agent.networks.named_parameters()
+        gradients.update({name: p.grad.clone() for name, p in named if any(p is own for own in descent.parameters)})
+        step(descent, taken)
+
+    monkeypatch.setattr(Descent, "_step_if", recording)
+    return gradients

@@ -1,0 +1,144 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from sheeprl.config.presets import BUILT_IN, Presets
+from sheeprl.config.tree import flatten
+from sheeprl.errors import UserError
+from sheeprl.training.job import prepare
+from tests.support import tiny
+
+PRESET = """\
+# @package _global_
+# Réglages à moi
+defaults:
+  - dreamer_v3
+  - override /env: gym
+  - _self_
+algo:
+  total_steps: 1e6
+  actor:
+    optimizer:
+      lr: 1e-4
+buffer:
+  size: 500_000
+"""
+
+
+def config_of(*arguments, folders=()):
+    return prepare(arguments, Presets(folders)).config
+
+
+def save_preset(content, name="mine"):
+    file = Path("my [configs] é") / "exp" / f"{name}.yaml"
+    file.parent.mkdir(parents=True)
+    file.write_bytes(content)
+    return [str(file.parents[1])]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [f"{group}={name}" for group in ("exp", "algo", "env") for name in Presets().files(group) if name != "default"],
+)
+def test_every_preset_is_valid(choice):
+    assert config_of("exp=dreamer_v3", choice).algo.total_steps > 0
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        ("XS", (256, 1, 256, 24)),
+        ("S", (512, 2, 512, 32)),
+        ("M", (640, 3, 1024, 48)),
+        ("L", (768, 4, 2048, 64)),
+        ("XL", (1024, 5, 4096, 96)),
+    ],
+)
+def test_the_2023_sizes_are_the_papers(size, expected):
+    model = config_of("exp=dreamer_v3", f"algo=dreamer_v3_{size}").algo.world_model
+    recurrent, decoder = model.recurrent_model.recurrent_state_size, model.observation_model
+    assert (
+        model.transition_model.hidden_size,
+        decoder.mlp_layers,
+        recurrent,
+        decoder.cnn_channels_multiplier,
+    ) == expected
+
+
+@pytest.mark.parametrize("line", (Path(__file__).parent / "original_commands.txt").read_text().splitlines()[1:])
+def test_the_originals_command_lines_compose(line):
+    arguments = [word for word in shlex.split(line) if "=" in word]
+    assert config_of(*arguments).algo.name == "dreamer_v3"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PRESET.encode(),
+        PRESET.replace("\n", "\r\n").encode(),
+        PRESET.encode("utf-8-sig"),
+        PRESET.partition("\n")[2].encode(),
+    ],
+    ids=["plain", "crlf", "byte-order mark", "no package line"],
+)
+def test_a_preset_works_as_people_save_it(content):
+    config = config_of("exp=mine", folders=save_preset(content))
+    assert (config.algo.total_steps, config.buffer.size, config.env.id) == (1_000_000, 500_000, "CartPole-v1")
+    assert config.algo.actor.optimizer["lr"] == 1e-4
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (PRESET.encode("latin-1"), "mine", "mine.yaml is not UTF-8"),
+        (PRESET.encode("utf-16"), "mine", "mine.yaml is not UTF-8"),
+        (PRESET.replace("  size", "\tsize").encode(), "mine", "mine.yaml is not valid YAML"),
+        (PRESET.encode(), "dreamer_v3_cartpole", "name of a built-in preset"),
+        (PRESET.replace("total_steps", "total_step").encode(), "mine", "Did you mean algo.total_steps"),
+    ],
+)
+def test_a_preset_that_cannot_work_is_named(content, name, message):
+    with pytest.raises(UserError, match=message):
+        config_of(f"exp={name}", folders=save_preset(content, name))
+
+
+def test_presets_are_found_through_the_search_path(monkeypatch):
+    (folder,) = save_preset(PRESET.encode())
+    monkeypatch.setenv("SHEEPRL_SEARCH_PATH", f"file://{folder};pkg://sheeprl.configs")
+    assert config_of("exp=mine").buffer.size == 500_000
+
+
+def test_the_originals_other_keys_are_noticed_accepted_or_refused(caplog):
+    accepted = ["algo.hafner_initialization=True", "+distribution.type=auto", "algo.actor.layer_norm.kw.eps=1e-3"]
+    accepted += [
+        "algo.actor.cls=sheeprl.algos.dreamer_v3.agent.Actor",
+        "buffer.memmap_dir=null",
+        "model_manager.disabled=True",
+    ]
+    assert tiny.config("run_name=a", *accepted, "env.frame_stack=4") == tiny.config("run_name=a")
+    assert [message.split()[0] for message in caplog.messages] == ["env.frame_stack", "model_manager"]
+    for typed, message in [
+        ("env.mask_velocities=True", "set it to False"),
+        ("+algo.train_every=4", "Use algo.replay_ratio"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            tiny.config(typed)
+
+
+def test_every_key_is_commented_where_it_gets_its_default():
+    commented = {
+        match[1] for file in BUILT_IN.rglob("*.yaml") for match in re.finditer(r"(\w+): .* # \w", file.read_text())
+    }
+    for recipe in tiny.RECIPES:
+        assert {key.rpartition(".")[2] for key in flatten(tiny.config(recipe=recipe).to_tree())} <= commented
+
+
+def test_every_key_is_read_by_the_code_or_by_another_key():
+    sources = (tiny.ROOT / "sheeprl").rglob("*.py")
+    code = "".join(file.read_text() for file in [*sources, *BUILT_IN.rglob("*.yaml")])
+    for recipe in tiny.RECIPES:
+        for key in flatten(tiny.config(recipe=recipe).to_tree()):
+            passed_on = any(part in key for part in ("optimizer.", "wrapper.", "logger."))
+            assert passed_on or re.search(rf"[.{{:]{key.rpartition('.')[2]}_?\b", code), key

@@ -1,0 +1,112 @@
+"""Tiny configs, agents and runs."""
+
+import csv
+import shlex
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import sheeprl
+from sheeprl.algos import build_agent
+from sheeprl.config.presets import Presets
+from sheeprl.envs.codec import Codec
+from sheeprl.nn.platform import Platform
+from sheeprl.runs.folder import RunFolder
+from sheeprl.training.job import prepare
+
+ROOT = Path(__file__).parents[2]
+CPU = torch.device("cpu")
+NETWORKS = shlex.split(
+    "algo.dense_units=8 algo.mlp_layers=1 algo.cnn_channels_multiplier=2 algo.world_model.stochastic_size=3 "
+    "algo.world_model.discrete_size=4 algo.world_model.recurrent_model.recurrent_state_size=16 algo.horizon=3 "
+    "algo.world_model.reward_model.bins=15 algo.critic.bins=15 algo.per_rank_batch_size=3 "
+    "algo.per_rank_sequence_length=5 num_threads=1 fabric.accelerator=cpu"
+)
+SHORT_RUN = shlex.split(
+    "env=gym env.num_envs=2 env.sync_env=True env.screen_size=32 algo.learning_starts=20 algo.total_steps=60 "
+    "algo.replay_ratio=0.25 algo.run_test=False buffer.size=1000 metric.log_every=20 eval.episodes=2"
+)
+RECIPES = {
+    "2023": ["exp=dreamer_v3"],
+    "2025": ["exp=dreamer_v3_5", "algo.replay_context=2", "algo.optimizer.warmup=0"],
+}
+
+VECTOR = spaces.Box(-np.inf, np.inf, (4,), np.float32)
+IMAGE = spaces.Box(0, 255, (32, 32, 3), np.uint8)
+ACTIONS = {
+    "discrete": spaces.Discrete(3),
+    "binary": spaces.Discrete(2),
+    "continuous": spaces.Box(-1, 1, (2,), np.float32),
+    "mixed": spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (1,), np.float32)]),
+}
+MASKED = spaces.Dict(state=VECTOR, action_mask=spaces.MultiBinary(5))
+
+
+def arguments(*overrides, recipe="2023"):
+    return [*RECIPES[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
+
+
+def config(*overrides, recipe="2023"):
+    return prepare(arguments(*overrides, recipe=recipe), Presets()).config
+
+
+def own_env(name, **settings):
+    """The overrides for an env of `tests.support.envs`."""
+    return [f"env.wrapper._target_=tests.support.envs.{name}", *(f"env.wrapper.{k}={v}" for k, v in settings.items())]
+
+
+def train(*overrides, recipe="2023"):
+    return sheeprl.train(arguments(*overrides, recipe=recipe))
+
+
+def resume(path, *overrides):
+    return sheeprl.train([f"checkpoint.resume_from={path}", *overrides])
+
+
+def last_checkpoint(run):
+    return torch.load(RunFolder(run).checkpoints()[-1], weights_only=True)
+
+
+def same_weights(a, b):
+    return a["agent"].keys() == b["agent"].keys() and all(torch.equal(a["agent"][k], b["agent"][k]) for k in a["agent"])
+
+
+def assert_same_run(a, b):
+    assert same_weights(last_checkpoint(a), last_checkpoint(b))
+    assert (a / "episodes.csv").read_bytes() == (b / "episodes.csv").read_bytes()
+
+
+def episodes(run):
+    with (run / "episodes.csv").open() as file:
+        return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
+
+
+def agent_and_batch(*overrides, recipe="2023", observation=VECTOR, action="discrete", platform=None):
+    """An agent whose weights are all shaken away from their zeros and ones, and a random batch for it."""
+    settings = config(*overrides, recipe=recipe)
+    codec = Codec.of(observation, ACTIONS[action], settings)
+    agent = build_agent(settings.algo, codec, platform or Platform(CPU), seed=0)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, parameter in agent.networks.named_parameters():
+            if parameter.requires_grad or name.startswith("slow_critic"):
+                parameter += 0.1 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+    return agent, random_batch(codec, settings.algo.window, settings.algo.per_rank_batch_size)
+
+
+def random_batch(codec, *shape):
+    rng = np.random.default_rng(0)
+    draw = {
+        "bool": lambda size: rng.random(size) < 0.25,
+        "uint8": lambda size: rng.integers(0, 256, size, np.uint8),
+        "float32": lambda size: rng.normal(0, 2, size).astype(np.float32),
+    }
+    batch = {key: draw[dtype](shape + rest) for key, (dtype, rest) in codec.row_layout().items()}
+    batch["action"] = np.array([codec.actions.random(rng, None) for _ in batch["reward"].flat]).reshape(*shape, -1)
+    return batch
+
+
+def weights(agent):
+    return {"agent": {name: value.clone() for name, value in agent.networks.state_dict().items()}}

@@ -1,0 +1,39 @@
+"""Looking into the ranks of a distributed run."""
+
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+
+from sheeprl.nn.descent import Descent
+from sheeprl.nn.platform import Platform
+from tests.support import tiny
+
+
+class Witness(torch.optim.Adam):
+    def step(self):
+        super().step()
+        torch.save(self.param_groups[0]["params"], f"witness_{dist.get_rank()}.pt")
+
+
+def gradients_of_rank(rank, ranks, rendezvous):
+    """Of one update, in which this rank takes its share of the same six windows and their noise."""
+    settings = ["algo.actor.moments.decay=0", "algo.actor.moments.max=1000"]
+    whole, batch = tiny.agent_and_batch(*settings, "algo.per_rank_batch_size=6", action="continuous")
+    noise = whole.update_noise(torch.Generator().manual_seed(0))
+    platform = Platform(tiny.CPU, rank=rank, ranks=ranks)
+    agent, _ = tiny.agent_and_batch(*settings, action="continuous", platform=platform)
+    batch = {key: value.chunk(ranks, 1)[rank] for key, value in platform.send(batch).items()}
+    noise = {"posterior": noise["posterior"].chunk(ranks, 1)[rank]} | {
+        name: noise[name].unflatten(1, (-1, 6)).chunk(ranks, 2)[rank].flatten(1, 2) for name in ("prior", "action")
+    }
+    gradients = []
+    if rendezvous:
+        dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=ranks)
+    with mock.patch.object(
+        Descent, "_step_if", lambda self, _: gradients.extend(p.grad.clone() for p in self.parameters)
+    ):
+        agent.learn(batch, noise)
+    if rendezvous:
+        dist.destroy_process_group()
+    return gradients

@@ -1,0 +1,95 @@
+import pytest
+import torch
+from gymnasium.spaces import Dict
+
+from sheeprl.nn.platform import Platform
+from sheeprl.nn.two_hot import RawTwoHot
+from sheeprl.reporting.display import Status
+from sheeprl.training.compiling import compile_agent
+from sheeprl.training.cuda_graph import GraphedUpdate
+from tests.support import tiny
+
+slow = pytest.mark.slow
+LOOKUP = "algo.world_model.discrete_size=16"
+CARTPOLE = {"observation": tiny.VECTOR, "action": "binary"}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("recipe", "observation", "action", "dtype", "overrides"),
+    [
+        ("2023", tiny.IMAGE, "continuous", torch.float32, [LOOKUP]),
+        ("2023", tiny.MASKED, "mixed", torch.bfloat16, ["algo.world_model.decoupled_rssm=True"]),
+        ("2025", Dict(rgb=tiny.IMAGE, state=tiny.VECTOR), "mixed", torch.float16, []),
+    ],
+)
+def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, observation, action, dtype, overrides):
+    options = {"recipe": recipe, "observation": observation, "action": action, "platform": Platform(tiny.CPU, dtype)}
+    (agent, batch), graphs, state = tiny.agent_and_batch(*overrides, **options), [], None
+    torch.compiler.reset()
+    agent.compile(
+        lambda step: torch.compile(
+            step, fullgraph=True, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph
+        )
+    )
+    counts = []
+    for t in range(3):
+        _, state = agent.act(state, {key: value[t] for key, value in batch.items()})
+        agent.update(batch)
+        counts.append(len(graphs))
+    assert counts[0] >= 3 and counts == [counts[0]] * 3
+
+
+@slow
+def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe, command, monkeypatch):
+    (eager, batch), (compiled, _) = (tiny.agent_and_batch(LOOKUP, recipe=recipe, **CARTPOLE) for _ in range(2))
+    compile_agent(compiled, compiled.config.compile, compiled.platform)
+    for _ in range(2):
+        torch.testing.assert_close(compiled.update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(tiny.weights(compiled), tiny.weights(eager), rtol=1e-3, atol=1e-4)
+
+    phases, advance = set(), Status.advance
+    monkeypatch.setattr(Status, "advance", lambda status, *args: phases.add(status.phase) or advance(status, *args))
+    run = tiny.train(LOOKUP, "algo.total_steps=30", recipe=recipe)
+    for total, enabled in ((40, True), (50, False)):
+        ended = command(f"checkpoint.resume_from={run}", f"algo.total_steps={total}", f"algo.compile.enabled={enabled}")
+        assert (ended.code, ended.err) == (0, "")
+        assert command(f"checkpoint_path={run}", "episodes=1", entry="evaluate").code == 0
+    assert phases == {"prefill", "compiling", "training"} and tiny.last_checkpoint(run)["updates"] == 7
+
+
+@slow
+def test_an_untrained_two_hot_head_predicts_exactly_zero_when_compiled():
+    assert not torch.compile(RawTwoHot(255).mean, fullgraph=True)(torch.zeros(8, 255)).any()
+
+
+@slow
+def test_without_a_compiler_the_run_warns_and_goes_on_eagerly(process, monkeypatch, tmp_path):
+    monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    running = process(tiny.arguments("algo.compile.enabled=True", "algo.compile.mode=reduce-overhead"))
+    assert running.exit_code() == 0
+    assert running.output.count("goes on eagerly") == running.output.count("not replayed as a CUDA graph") == 1
+
+
+def rerun(update):
+    """Stands in for a capture: like one, it disturbs the state, and each replay overwrites the same outputs."""
+    outputs = update()
+    return lambda: [outputs[tag].copy_(value) for tag, value in update().items()], outputs
+
+
+def fail(update):
+    update()
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize(
+    ("capture", "warning"), [(rerun, ""), (fail, "not permitted"), (lambda update: (lambda: None, update()), "differs")]
+)
+def test_a_graph_is_checked_before_use_and_its_warm_up_leaves_no_trace(capture, warning, recipe, caplog):
+    (plain, batch), (graphed, _) = (tiny.agent_and_batch(recipe=recipe) for _ in range(2))
+    graphed.replay_updates(lambda update, state: GraphedUpdate(update, state, capture))
+    batches = [batch, batch | {"reward": -batch["reward"]}]
+    torch.testing.assert_close(*([agent.update(b) for b in batches] for agent in (graphed, plain)), rtol=0, atol=0)
+    assert tiny.same_weights(tiny.weights(graphed), tiny.weights(plain))
+    assert warning in caplog.text and bool(caplog.text) == bool(warning)

@@ -1,0 +1,81 @@
+"""Several ranks on the CPU, over loopback."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
+
+from sheeprl import processes
+from tests.support import tiny
+from tests.support.commands import assert_all_exit
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")]
+
+RUN = Path("logs/runs/run/version_0")
+PLACE = ["root_dir=.", "run_name=run"]
+# This optimizer leaves each rank's weights in a file as it steps.
+WITNESS = "algo.critic.optimizer._target_=tests.support.witness.Witness"
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def other_rank(running):
+    return next(child for child in running.children() if "spawn_main" in " ".join(child.cmdline()))
+
+
+def test_a_signal_on_either_rank_saves_both_and_they_resume_exactly(process, recipe, command):
+    settings = ["fabric.devices=2", "algo.replay_ratio=1.5", "checkpoint.every=40", "eval.every=60"]
+    running = process(tiny.arguments(*PLACE, *settings, "algo.total_steps=1e4", recipe=recipe))
+    running.wait_for_training()
+    other_rank(running).send_signal(signal.SIGTERM)
+    assert running.exit_code() == 143 and running.output.count("Resume with") == running.output.count("Plan") == 1
+    ended = command(f"checkpoint.resume_from={RUN}", "fabric.devices=1")
+    assert ended.code == 2 and "checkpoint.init_from" in ended.err
+    total = f"algo.total_steps={tiny.last_checkpoint(RUN)['policy_step'] + 60}"
+    tiny.assert_same_run(tiny.resume(RUN, total), tiny.train(*settings, total, recipe=recipe))
+
+
+def test_two_nodes_keep_equal_weights_on_different_episodes_and_equal_two_devices(process, monkeypatch):
+    settings = [WITNESS, "algo.total_steps=200"]
+    with monkeypatch.context() as patch:
+        patch.setenv("MASTER_ADDR", "127.0.0.1")
+        patch.setenv("MASTER_PORT", str(find_free_network_port()))
+        nodes = []
+        for rank in range(2):
+            patch.setenv("NODE_RANK", str(rank))
+            nodes.append(process(tiny.arguments(*PLACE, *settings, "fabric.num_nodes=2"), name=f"node_{rank}"))
+    assert [node.exit_code() for node in nodes] == [0, 0] and nodes[1].output == ""
+    assert list(RUN.parent.iterdir()) == [RUN] and tiny.last_checkpoint(RUN)["updates"] == 22
+    assert all(map(torch.equal, *(torch.load(f"witness_{rank}.pt") for rank in range(2))))
+    lengths = [[row["length"] for row in tiny.episodes(RUN) if row["env"] == env] for env in range(4)]
+    assert all(lengths) and lengths[:2] != lengths[2:]
+    tiny.assert_same_run(RUN, tiny.train(*settings, "fabric.devices=2"))
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_dead_rank_ends_the_job(victim, process):
+    running = process(tiny.arguments("fabric.devices=2", "algo.total_steps=1e4", "checkpoint.every=40"))
+    running.wait_for_training()
+    children = running.children()
+    os.kill(other_rank(running).pid if victim else running.process.pid, signal.SIGKILL)
+    assert running.exit_code() == (1 if victim else -9)
+    assert not victim or "Another rank has died" in running.output
+    assert_all_exit(children)
+
+
+def test_two_ranks_average_to_the_gradient_of_one_process_on_the_joined_batch(tmp_path):
+    from tests.support.witness import gradients_of_rank
+
+    child = processes.spawn(gradients_of_rank, 1, 2, tmp_path / "rendezvous")
+    try:
+        shared = gradients_of_rank(0, 2, tmp_path / "rendezvous")
+    finally:
+        processes.end(child, 30)
+    torch.testing.assert_close(shared, gradients_of_rank(0, 1, None), rtol=1e-3, atol=1e-5)

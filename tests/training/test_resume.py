@@ -1,0 +1,182 @@
+import shutil
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+import sheeprl
+from sheeprl.replay.store import Store
+from sheeprl.reporting.history import History
+from sheeprl.runs.folder import RunFolder
+from tests.support import tiny
+
+BURSTS = ["algo.replay_ratio=1.5", "buffer.size=24"]  # three updates a tick, in a buffer that wraps
+slow = pytest.mark.slow
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides"),
+    [
+        ("2023", []),
+        ("2025", []),
+        ("2023", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.per_rank_pretrain_steps=4"]),
+        ("2023", ["buffer.memmap=False", "fabric.precision=bf16-mixed"]),
+        ("2025", ["buffer.memmap=False", "env.sync_env=False", "algo.world_model.discrete_size=16"]),
+        pytest.param("2023", ["env=atari", "env.id=ALE/MsPacman-v5", "env.max_episode_steps=25"], marks=slow),
+        pytest.param("2023", ["env=dmc", "env.wrapper.from_pixels=False"], marks=slow),
+    ],
+)
+def test_sigterm_in_mid_burst_resumes_bit_for_bit(recipe, overrides, interrupted):
+    unbroken = tiny.train(*BURSTS, *overrides, recipe=recipe)
+    run = interrupted(29, *BURSTS, *overrides, recipe=recipe)
+    assert tiny.last_checkpoint(run)["schedule"]["owed"] > 0
+    assert tiny.resume(run) == run
+    tiny.assert_same_run(run, unbroken)
+    assert [x.tolist() for x in History(run).scalars("State/kl")] == [
+        x.tolist() for x in History(unbroken).scalars("State/kl")
+    ]
+
+
+def test_a_finished_run_says_so_and_can_be_extended_exactly(command):
+    run = tiny.train()
+    before, ended = contents(run), command(f"checkpoint.resume_from={run}")
+    assert (
+        ended.code == 0 and "has finished" in ended.err and "algo.total_steps" in ended.err and contents(run) == before
+    )
+    tiny.assert_same_run(
+        tiny.resume(run.parent, "algo.total_steps=100"), tiny.train("algo.total_steps=100", "run_name=b")
+    )
+
+
+def test_an_interrupted_evaluation_is_made_up_for_first(monkeypatch):
+    from sheeprl.policy import Player
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        act = Player.act
+        patch.setattr(Player, "act", lambda *args: signal.raise_signal(signal.SIGTERM) or act(*args))
+        tiny.train("eval.every=30", "root_dir=.", "run_name=a")
+    assert History(tiny.resume("logs/runs/a")).scalars("Eval/return")[0].tolist() == [30, 60]
+
+
+@pytest.mark.parametrize("memmap", [True, False])
+def test_an_older_checkpoint_goes_on_in_a_new_folder_and_leaves_every_byte_of_the_source(memmap):
+    source = tiny.train(*BURSTS, "checkpoint.every=10", "buffer.size=100", f"buffer.memmap={memmap}")
+    before = contents(source)
+    branch = tiny.resume(source / "checkpoint/ckpt_30_0.ckpt")
+    assert (branch.name, contents(source)) == ("version_1", before)
+    tiny.assert_same_run(branch, source)
+    assert History(branch).scalars("State/kl")[0].tolist() == [40, 60]
+    shutil.rmtree(source)
+    assert tiny.last_checkpoint(tiny.resume(branch, "algo.total_steps=70"))["updates"] == 75
+
+
+def test_a_moved_or_copied_run_goes_on_where_it_lies_and_another_name_branches(interrupted):
+    run = interrupted(4)
+    shutil.copytree(run, "copy")
+    before = contents(run)
+    assert tiny.resume("copy") == Path("copy").absolute()
+    assert tiny.resume(run, "run_name=other") == Path("logs/runs/other/version_0")
+    assert contents(run) == before
+    tiny.assert_same_run(tiny.resume(run.rename("moved")), Path("copy"))
+
+
+def test_auto_starts_afresh_and_then_resumes_with_the_same_command(interrupted):
+    run = interrupted(4, "checkpoint.resume_from=auto")
+    assert tiny.train("root_dir=.", "run_name=interrupted", "checkpoint.resume_from=auto") == run
+    tiny.assert_same_run(run, tiny.train())
+
+
+def test_typed_changes_are_printed_and_take_effect(interrupted, capsys):
+    run = interrupted(5)
+    actor = tiny.last_checkpoint(run)["agent"]["actor.first.h.weight"]
+    changes = "algo.total_steps=90 algo.replay_ratio=1 algo.actor.optimizer.lr=0 buffer.size=45 env.num_envs=5"
+    changes += " fabric.precision=bf16-mixed logger@metric.logger=csv checkpoint.every=10 checkpoint.keep_last=2"
+    tiny.resume(run, *changes.split(), "algo.unimix=0.1", "algo.per_rank_batch_size=2")
+    saved, printed = tiny.last_checkpoint(run), capsys.readouterr().out
+    assert (
+        "algo.replay_ratio: 0.25 -> 1.0" in printed
+        and "algo.actor.unimix: 0.01 -> 0.1" in printed
+        and "bfloat16" in printed
+    )
+    assert (saved["policy_step"], saved["updates"]) == (90, 5 + 50)  # the old rows let it learn from the first tick
+    assert torch.equal(saved["agent"]["actor.first.h.weight"], actor)
+    assert saved["ranks"][0]["replay"]["end"] - saved["ranks"][0]["replay"]["first"] == 9
+    assert (run / "metrics.csv").exists() and len(RunFolder(run).checkpoints()) == 2
+    assert History(run).config["env.num_envs"] == 5
+
+
+@pytest.mark.parametrize(
+    "typed", ["algo.dense_units=9", "env.id=Acrobot-v1", "algo.mlp_keys.encoder=[x]", "algo.critic.bins=5"]
+)
+def test_a_change_that_the_saved_state_depends_on_is_refused_by_name(typed, interrupted, command):
+    run = interrupted(2)
+    before, ended = contents(run), command(f"checkpoint.resume_from={run}", typed)
+    assert ended.code == 2 and f"{typed.partition('=')[0]} cannot change" in ended.err and contents(run) == before
+
+
+def test_presets_named_on_resume_are_not_applied_and_one_notice_says_how_to(interrupted, command):
+    run = interrupted(2)
+    ended = command("exp=dreamer_v3", "env=gym", f"checkpoint.resume_from={run}", "algo.learning_starts=0")
+    assert ended.code == 0 and tiny.last_checkpoint(run)["policy_step"] == 60
+    (notice,) = [line for line in ended.err.splitlines() if "is not applied" in line]
+    assert "algo.total_steps=5000000" in notice and "learning_starts" not in notice
+
+
+@pytest.mark.parametrize("memmap", [True, False])
+def test_without_replay_the_policy_refills_and_no_tick_runs_more_updates_than_usual(
+    memmap, interrupted, before_update, monkeypatch
+):
+    run = interrupted(
+        7, *BURSTS, "buffer.checkpoint=False", f"buffer.memmap={memmap}", "algo.per_rank_pretrain_steps=2"
+    )
+    assert not list(run.rglob("*.npy"))
+    ticks, per_tick, append = [], Counter(), Store.append
+    monkeypatch.setattr(Store, "append", lambda *args: ticks.append(1) or append(*args))
+    monkeypatch.setattr("sheeprl.envs.actions.ActionCodec.random", lambda *_: pytest.fail("acted randomly"))
+    before_update(lambda *_: per_tick.update([len(ticks)]))
+    tiny.resume(run)
+    assert per_tick == dict.fromkeys(range(11, 19), 3)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [(tiny.own_env("Unseeded", length=99), "did not lead"), (["checkpoint.restore_envs=False"], "not restored")],
+)
+def test_an_env_that_cannot_be_restored_starts_a_new_episode_with_one_line(overrides, reason, interrupted, capsys):
+    run = interrupted(1, *overrides)
+    capsys.readouterr()
+    tiny.resume(run, "algo.total_steps=26")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert reason in line and tiny.last_checkpoint(run)["ranks"][0]["collector"]["envs"]["row"]["is_first"].all()
+
+
+def test_init_from_starts_a_new_run_from_the_weights_alone(command):
+    source = tiny.train()
+    saved = tiny.last_checkpoint(tiny.train(f"checkpoint.init_from={source}", "seed=1", "algo.total_steps=10"))
+    assert tiny.same_weights(saved, tiny.last_checkpoint(source)) and (saved["policy_step"], saved["updates"]) == (
+        10,
+        0,
+    )
+    ended = command(*tiny.arguments(f"checkpoint.init_from={source}", "algo.dense_units=9"))
+    assert ended.code == 2 and "does not fit this agent" in ended.err
+
+
+def test_a_timer_saves_in_mid_burst():
+    run = tiny.train(*BURSTS, "algo.total_steps=24", "checkpoint.every_minutes=1e-9", "checkpoint.keep_last=null")
+    assert len(RunFolder(run).checkpoints()) == 12
+
+
+@pytest.mark.parametrize("fixture", ["dreamer_v3", "dreamer_v3_5"])
+def test_a_format_1_run_resumes_and_acts(fixture, capsys):
+    run = Path(shutil.copytree(tiny.ROOT / "tests/runs/format_1" / fixture, "run"))
+    before = tiny.last_checkpoint(run)
+    assert sheeprl.load(run)([0, 0, 0, 0]) in (0, 1)
+    after = tiny.last_checkpoint(tiny.resume(run, "algo.total_steps=80"))
+    assert "refills" not in capsys.readouterr().err
+    assert (before["format_version"], before["updates"], after["updates"]) == (1, 10, 15)
