@@ -7,14 +7,28 @@ defaults:
 
 env:
   id: cartpole_swingup
+  action_repeat: 4 # lets a short horizon see far enough
   wrapper:
     from_pixels: False
 algo:
-  total_steps: 25000
-  learning_starts: 1000
-  gamma: 0.99
+  total_steps: 12500 # 50,000 frames
+  learning_starts: 500
+  replay_ratio: 0.28
+  horizon: 5
+  gamma: 0.97
+  dense_units: 128
+  loss_scales:
+    observation: 5
   world_model:
     stochastic_size: 16
+    recurrent_model:
+      recurrent_state_size: 128
+    discount_model: # these tasks end only by their time limit
+      mlp_layers: 1
+      dense_units: 16
+  actor:
+    optimizer:
+      lr: 1e-3
 eval:
   every: 0
   stop_at_return: null

@@ -51,19 +51,21 @@ class OneHotLinear(Linear):
 
 
 class BlockLinear(Linear):
-    """A block-diagonal layer: its weight is [blocks, inputs per block, outputs per block]."""
+    """A block-diagonal layer, [N, inputs] -> [N, blocks, outputs per block].
+
+    Its weight is [blocks, inputs per block, outputs per block]. The result stays block by block in memory.
+    """
 
     def multiply(self, x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:
-        product = torch.bmm(self._by_block(x), weight).transpose(0, 1)
-        if plus is None:
-            return product.flatten(1)
-        return (plus.unflatten(-1, (len(weight), -1)) + product).flatten(1)
+        x = self._by_block(x)
+        product = torch.bmm(x, weight) if plus is None else torch.baddbmm(self._by_block(plus), x, weight)
+        return product.transpose(0, 1)
 
     def weight_gradient(self, inputs: list[Tensor], grad: Tensor) -> Tensor:
         return torch.bmm(self._by_block(torch.cat(inputs)).mT, self._by_block(grad))
 
     def _by_block(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (len(self.weight), -1)).transpose(0, 1)
+        return x.view(-1, len(self.weight), x.shape[-1] // len(self.weight)).transpose(0, 1)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from sheeprl.nn.cpu import is_float32_cpu
 
+_MIN_FLOATS_FOR_SHORTCUT = 2**14  # below this, the calls from Python cost more than they save
+
 
 class RMSNorm(nn.Module):
     """Over the last axis, in float32, with a learned scale and no shift."""
@@ -18,7 +20,7 @@ class RMSNorm(nn.Module):
         self.eps = eps
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_float32_cpu(x) or torch.compiler.is_compiling():
+        if x.numel() < _MIN_FLOATS_FOR_SHORTCUT or not is_float32_cpu(x) or torch.compiler.is_compiling():
             return F.rms_norm(x.float(), self.weight.shape, self.weight, self.eps)
         if torch.is_grad_enabled():
             return _RMSNorm.apply(x, self.weight, self.eps)

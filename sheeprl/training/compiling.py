@@ -47,7 +47,7 @@ class _Compiler:
                     self.works = False
                     reason = str(error).strip().splitlines()[0]
                     log.warning(
-                        "Compiling needs a C++ compiler, and triton on a GPU. It failed, so the run goes on eagerly: %s",
+                        "Compiling (which needs a C++ compiler or triton) failed, so the run goes on eagerly: %s",
                         reason,
                     )
             return function(*args)

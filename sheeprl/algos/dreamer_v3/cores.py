@@ -13,7 +13,7 @@ from sheeprl.nn.style import Style
 
 
 def gate(h: Tensor, reset: Tensor, candidate: Tensor, update: Tensor) -> Tensor:
-    return torch.lerp(h, torch.tanh(torch.sigmoid(reset) * candidate), torch.sigmoid(update - 1))
+    return torch.lerp(h, (reset.sigmoid() * candidate).tanh_(), (update - 1).sigmoid_())
 
 
 class Core(nn.Module):
@@ -56,6 +56,5 @@ class BlockCore(Core):
 
     def forward(self, h: Tensor, latent: Tensor, action: Tensor) -> Tensor:
         summary = torch.cat([self.recurrent(h), self.activate_latent(latent), action], -1)
-        x = self.activate(self.from_summary(summary, plus=self.from_slices(h)))
-        gates = self.gates(x).float().unflatten(1, (self.blocks, -1))
-        return gate(h.unflatten(1, (self.blocks, -1)), *gates.chunk(3, -1)).flatten(1)
+        x = self.activate(self.from_summary(summary, plus=self.from_slices(h).flatten(1)))
+        return gate(h.view(len(h), self.blocks, -1), *self.gates(x).float().chunk(3, -1)).flatten(1)

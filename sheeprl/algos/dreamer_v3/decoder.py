@@ -28,10 +28,10 @@ class BlockProjection(nn.Module):
             *style.activate(2 * units),
             style.linear(2 * units, area * channels),
         )
-        self.area, self.blocks = area, blocks
+        self.area = area
 
     def forward(self, state: State) -> Tensor:
-        grouped = self.from_h(state.h).unflatten(1, (self.blocks, self.area, -1))
+        grouped = self.from_h(state.h).unflatten(2, (self.area, -1))
         return grouped.transpose(1, 2).flatten(1) + self.from_z(state.z)
 
 

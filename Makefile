@@ -1,0 +1,38 @@
+# Each target sets up what it needs in .venv. PYTHON=... picks the interpreter for a new one.
+FITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
+	$$p -c '$(FITS)' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: train test test-quick lint
+
+train: .venv/.core
+	$(BIN)/sheeprl exp=dreamer_v3_cartpole
+
+test: lint
+	$(PYTEST)
+
+test-quick: .venv/.all
+	$(PYTEST) -m "not slow"
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@test -n "$(PYTHON)" || { echo "No Python 3.11 to 3.13 was found. Install one, or run: make PYTHON=/path/to/python"; exit 2; }
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) .
+	@touch $@
+
+.venv/.all: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv with every extra, which takes a few minutes the first time."
+	$(INSTALL) ".[dev,atari,crafter,dmc,mujoco,retro,mlflow,wandb,slurm]"
+	@touch $@ .venv/.core
