@@ -9,7 +9,7 @@ env:
   id: CartPole-v1
   sync_env: True
 algo:
-  total_steps: 12000
+  total_steps: 10000
   learning_starts: 512
   replay_ratio: 0.25
   per_rank_sequence_length: 16

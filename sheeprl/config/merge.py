@@ -5,6 +5,7 @@ import json
 import logging
 from fnmatch import fnmatchcase
 
+from sheeprl.config.original_keys import drop_keys_without_effect
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, flatten, get, put
@@ -71,6 +72,7 @@ def report_unapplied_presets(overrides: Overrides, from_presets: Tree, merged: T
     """Say where the presets named now differ from the values that the run goes on with."""
     groups = [key for key in overrides.presets if "@" not in key]
     current = flatten(merged)
+    drop_keys_without_effect(from_presets)
     differing = [
         f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
         for key, value in flatten(from_presets).items()

@@ -40,23 +40,25 @@ REPLACED = {
 }
 
 
-def drop_original_keys(tree: Tree) -> None:
-    """Remove the keys that can be accepted, and refuse those that ask for something we do not do."""
-    ignored = set()
+def drop_keys_without_effect(tree: Tree) -> None:
+    """Before interpolations are resolved, as theirs may name keys that do not exist here."""
+    keys = list(flatten(tree))
+    for section in WITHOUT_EFFECT:
+        if any(f"{key}.".startswith(f"{section}.") for key in keys):
+            remove(tree, section)
+            log.warning("%s has no effect here and is ignored.", section)
+
+
+def drop_keys_of_one_value(tree: Tree) -> None:
+    """Refuses those that ask for something we do not do."""
     for key, value in flatten(tree).items():
         if key in REPLACED:
             raise UserError(f"{key} is not a setting here. Use {REPLACED[key]}.")
-        for section in WITHOUT_EFFECT:
-            if f"{key}.".startswith(f"{section}."):
-                ignored.add(section)
-                remove(tree, key)
         for pattern, implemented in ONE_VALUE.items():
             if fnmatchcase(key, pattern):
                 if not _agrees(value, implemented):
                     raise UserError(f"{key}={value} is not implemented. Leave the key out, or set it to {implemented}.")
                 remove(tree, key)
-    for section in sorted(ignored):
-        log.warning("%s has no effect here and is ignored.", section)
 
 
 def _agrees(value: Any, implemented: Any) -> bool:

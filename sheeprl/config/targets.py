@@ -1,33 +1,39 @@
 """Calling what a `_target_` names."""
 
+import importlib
 import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from sheeprl.config.tree import Tree
 from sheeprl.errors import UserError, did_you_mean
 
 
-def find_modules_in_current_folder() -> None:
-    """A console script, unlike `python script.py`, cannot import from the folder it is run in."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-
-
 def locate(path: str, key: str) -> Callable[..., Any]:
     """The class or function at an import path, which the config holds under `key`."""
-    from hydra.utils import get_object
+    module, _, name = path.rpartition(".")
+    found = import_users_module(module, f"{key}={path}")
+    if not hasattr(found, name):
+        raise UserError(f"{key}={path} cannot be imported: {module} has no {name}.{did_you_mean(name, dir(found))}")
+    return getattr(found, name)
 
-    find_modules_in_current_folder()
+
+def import_users_module(module: str, setting: str) -> ModuleType:
+    """An error inside the module keeps its traceback."""
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise UserError(f"{setting} cannot be imported. Start it with the name of a module, without .py or folders.")
+    # A console script, unlike `python script.py`, does not look in the folder that it is run in.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
-        return get_object(path)
-    except (ImportError, ValueError) as error:
-        cause = error.__cause__ or error
-        if not isinstance(cause, ImportError | AttributeError) and "." in path:
-            raise cause from None  # the user's own module failed, and its traceback says why
-        raise UserError(f"{key}={path} cannot be imported ({cause}). Give it as module.name.") from error
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise UserError(f"{setting} names the module {module}, which is not installed or in this folder.") from error
 
 
 def accepts(function: Callable[..., Any], argument: str) -> bool:

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import ValidationError
 
-from sheeprl.config.original_keys import drop_original_keys
+from sheeprl.config.original_keys import drop_keys_of_one_value, drop_keys_without_effect
 from sheeprl.config.section import Section
 from sheeprl.config.tree import Tree, flatten, get
 from sheeprl.errors import UserError, did_you_mean
@@ -31,7 +31,8 @@ OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], rep
 
 
 def resolve(source: Tree) -> Tree:
-    """Replace interpolations by their values."""
+    """A new tree with values in place of interpolations. The original's keys without effect leave `source` too."""
+    drop_keys_without_effect(source)
     with _plain_errors():
         resolved: Any = OmegaConf.to_container(OmegaConf.create(source), resolve=True, throw_on_missing=True)
     return resolved
@@ -54,7 +55,7 @@ def _plain_errors() -> Iterator[None]:
 
 def validate(schema: type[S], tree: Tree) -> S:
     tree = copy.deepcopy(tree)
-    drop_original_keys(tree)
+    drop_keys_of_one_value(tree)
     try:
         return schema.model_validate(tree)
     except ValidationError as error:

@@ -39,7 +39,9 @@ def new_version(parent: Path) -> Path:
             except FileExistsError:
                 continue
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise UserError(f"Cannot make a folder in {parent}: {error.strerror}. Choose another log_root.") from error
+        raise UserError(
+            f"Cannot make a folder in {parent}: {error.strerror}. Use a place that you can write to."
+        ) from error
     return parent / f"version_{number}"
 
 

@@ -29,7 +29,7 @@ from sheeprl.training import failures
 from sheeprl.training.devices import Devices
 from sheeprl.training.job import Job
 from sheeprl.training.machine import torch_settings
-from sheeprl.training.session import run_session
+from sheeprl.training.session import Session
 from sheeprl.training.team import Team
 
 _SECONDS_TO_NOTICE_A_DEAD_RANK = 20
@@ -83,7 +83,7 @@ def _run_rank(job: Job, devices: Devices, display: Display, variables: dict[str,
             team = Team(fabric.global_rank, fabric.world_size, group)
             platform = Platform(fabric.device, devices.dtype, team.rank, team.size)
         display.quiet |= not team.leads
-        return run_session(job, platform, team, display)
+        return Session(job, platform, team, display).run()
 
 
 @contextmanager

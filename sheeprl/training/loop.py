@@ -56,7 +56,8 @@ class Loop:
                 self.save()
             self.collect()
         if self.stop or self.config.checkpoint.save_last:
-            self.save(finished=None if self.stop else self.schedule.finished)
+            reports_pending = self.stop and not self.schedule.reached_return
+            self.save(finished=None if reports_pending else self.schedule.finished)
 
     def collect(self) -> None:
         """One tick, or the rest of an episode where updates must wait for its end."""

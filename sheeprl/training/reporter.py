@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from sheeprl.config.schema import Config
@@ -95,7 +96,7 @@ class Reporter:
     def _dream(self, sampler: Sampler) -> None:
         step, player = self.schedule.policy_step, self.player
         stem = self.folder.path / "dreams" / f"step_{step}"
-        for tag, file in save_dream(
-            player.networks, player.codec, player.device, longest_episode(sampler.peek()), stem
-        ).items():
+        with torch.compiler.set_stance("force_eager"):  # one row at a time would compile the steps again
+            files = save_dream(player.networks, player.codec, player.device, longest_episode(sampler.peek()), stem)
+        for tag, file in files.items():
             self.journal.curves.log_picture(tag, file, step)

@@ -115,7 +115,7 @@ def test_the_originals_other_keys_are_noticed_accepted_or_refused(caplog):
     accepted += [
         "algo.actor.cls=sheeprl.algos.dreamer_v3.agent.Actor",
         "buffer.memmap_dir=null",
-        "model_manager.disabled=True",
+        "model_manager.name=${not.here}",
     ]
     assert tiny.config("run_name=a", *accepted, "env.frame_stack=4") == tiny.config("run_name=a")
     assert [message.split()[0] for message in caplog.messages] == ["env.frame_stack", "model_manager"]

@@ -1,12 +1,12 @@
 """Any env in Gymnasium's registry."""
 
-import importlib
+import sys
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from sheeprl.config.targets import accepts, find_modules_in_current_folder
+from sheeprl.config.targets import accepts, import_users_module
 from sheeprl.envs.wrappers import old_api
 from sheeprl.errors import UserError, did_you_mean
 
@@ -32,21 +32,12 @@ def make(id: str, render_mode: str | None = None, **arguments: Any) -> gym.Env:
 
 
 def find_spec(id: str) -> EnvSpec:
-    module, _, name = id.rpartition(":")
-    if module:
-        find_modules_in_current_folder()
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-            raise UserError(
-                f"env.id={id} names the module {module}, which is not installed or in this folder."
-            ) from error
+    module, colon, name = id.rpartition(":")
+    if colon:
+        import_users_module(module, f"env.id={id}")
     if name in gym.registry:
         return gym.registry[name]
-    if module or not (name.startswith("ALE/") or "NoFrameskip" in name):
-        hint = did_you_mean(name, gym.registry) + ("" if module else " An env of your own is env.id=module:Id-v0.")
-    else:
-        hint = did_you_mean(name, [id for id in gym.registry if "NoFrameskip" in id or id.startswith("ALE/")])
-    raise UserError(f"env.id={id} is not a registered env.{hint or ' An Atari game needs env=atari.' * (not module)}")
+    if "ale_py" not in sys.modules and (name.startswith("ALE/") or "NoFrameskip" in name):
+        raise UserError(f"env.id={id} looks like an Atari game. Add env=atari.")
+    own = "" if colon else " An env of your own is env.id=module:Id-v0."
+    raise UserError(f"env.id={id} is not a registered env.{did_you_mean(name, gym.registry)}{own}")

@@ -1,0 +1,48 @@
+"""What a run prints when it starts and when it ends."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sheeprl.nn.platform import Platform
+from sheeprl.reporting.advice import advice
+from sheeprl.reporting.summary import command, summary
+from sheeprl.training import machine
+from sheeprl.training.loop import Loop
+
+log = logging.getLogger(__name__)
+
+
+def start(loop: Loop, platform: Platform) -> None:
+    config, saver, updates = loop.config, loop.saver, loop.schedule.planned_updates(loop.sampler.ready)
+    loop.display.status.total_steps, loop.display.status.total_updates = config.algo.total_steps, updates
+    if loop.team.leads:
+        folder, parameters = saver.folder.path, loop.agent.parameter_count
+        resources = machine.resources(config, saver.store, platform.ranks, platform.device, folder)
+        loop.display.say(summary(config, saver.codec, platform, resources, parameters, updates, folder))
+        for line in advice(config, platform.ranks, resources):
+            log.warning("%s", line)
+        if not updates:
+            log.warning("The run ends before learning starts. Raise algo.total_steps, or lower algo.learning_starts.")
+
+
+def early_stop(loop: Loop) -> None:
+    if loop.team.leads:
+        resume = command("sheeprl", f"checkpoint.resume_from={loop.saver.folder.path}")
+        log.warning("Stopped at %s.\nCheckpoint: %s\nResume with: %s", _progress(loop), loop.saver.newest, resume)
+
+
+@contextmanager
+def finish(loop: Loop) -> Iterator[None]:
+    """Around the final test. The checkpoint is named however that ends."""
+    log.info("Reached %s at %s.", loop.schedule.finished, _progress(loop))
+    try:
+        yield
+    finally:
+        if saved := loop.saver.newest:
+            log.info("Checkpoint: %s\nEvaluate with: %s", saved, command("sheeprl-eval", f"checkpoint_path={saved}"))
+
+
+def _progress(loop: Loop) -> str:
+    skipped = f" ({loop.health.skipped:,} skipped)" if loop.health.skipped else ""
+    return f"policy step {loop.schedule.policy_step:,}, after {loop.schedule.updates:,} updates{skipped}"

@@ -1,0 +1,107 @@
+"""Every command and snippet in the manual runs, or composes where it would take long."""
+
+import importlib.util
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from hydra._internal.core_plugins.basic_launcher import BasicLauncher
+from hydra.core.plugins import Plugins
+
+import sheeprl
+from sheeprl.config.arguments import split_arguments
+from sheeprl.config.presets import Presets
+from sheeprl.training import sweep
+from sheeprl.training.job import prepare
+from tests.support import tiny
+
+PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "howto").glob("*.md"))]
+BLOCKS = [match.groups() for page in PAGES for match in re.finditer(r"```(\w*)\n(.*?)```", page.read_text(), re.S)]
+COMMANDS = {line for kind, text in BLOCKS if kind == "sh" for line in text.splitlines() if not line.startswith("#")}
+EXAMPLE = tiny.ROOT / "examples/custom_env"
+
+
+def make_my_run():
+    shutil.copytree(tiny.train(), "my_run")
+
+
+def check_training(words, command, monkeypatch):
+    arguments = split_arguments(words)
+    if "my_configs" in words:
+        Path("my_configs/exp").mkdir(parents=True)
+        Path("my_configs/exp/acrobot.yaml").write_text(next(text for kind, text in BLOCKS if kind == "yaml"))
+    if "maze" in " ".join(words):
+        monkeypatch.chdir(EXAMPLE)
+    if arguments.multirun:
+        jobs = []
+        monkeypatch.setattr(sweep, "train_once", lambda overrides, _: jobs.append(prepare(overrides, Presets())))
+        if "hydra/launcher=submitit_slurm" in words:  # composed for Slurm, and run here
+            monkeypatch.setattr(Plugins, "instantiate_launcher", launch_here)
+        assert command(*words).code == 0 and len({job.config.run_name for job in jobs}) >= 3
+    else:
+        assert command(*words, "--cfg", "job").code == 0
+
+
+def launch_here(_, **setup):
+    launcher = BasicLauncher()
+    launcher.setup(**setup)
+    return launcher
+
+
+@pytest.mark.parametrize("line", sorted(COMMANDS))
+def test_each_command_works(line, command, monkeypatch):
+    line = re.sub(r"^([A-Z_]+=\S+ )*(srun |\.venv[/\\]\w+[/\\])?", "", line).replace("python sheeprl.py", "sheeprl")
+    program, *words = shlex.split(line, comments=True)
+    if "my_run" in line or program == "sheeprl-plot":
+        make_my_run()
+    if program == "sheeprl":
+        check_training(words, command, monkeypatch)
+    elif program in ("sheeprl-eval", "sheeprl-plot"):
+        assert command(*words, entry={"sheeprl-eval": "evaluate", "sheeprl-plot": "plot"}[program]).code == 0
+    elif program == "make":
+        subprocess.run(["make", "--dry-run", *words], cwd=tiny.ROOT, check=True, capture_output=True)
+    elif program == "pip":
+        extras = tomllib.loads((tiny.ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        assert set(re.findall(r"\w+", words[-1])) <= extras.keys() and words[-1].startswith(".")
+    else:
+        assert [program, words[0]] == ["python", "-m"]
+        source = (
+            Path(importlib.util.find_spec(words[1]).origin).read_text()
+            + (tiny.ROOT / "benchmarks/solve.py").read_text()
+        )
+        assert all(f'"{word}"' in source for word in words if word.startswith("--"))
+
+
+@pytest.mark.parametrize("snippet", [text for kind, text in BLOCKS if kind == "python"], ids=lambda _: "")
+def test_each_python_snippet_runs(snippet, monkeypatch):
+    make_my_run()
+    train, names = sheeprl.train, {}
+    monkeypatch.setattr(sheeprl, "train", lambda overrides: train([*overrides, "dry_run=True", "num_threads=1"]))
+    exec(snippet, names)
+    assert callable(names["policy"])
+
+
+def test_every_block_is_of_a_kind_that_is_checked_and_every_link_leads_somewhere():
+    assert [kind for kind, _ in BLOCKS if kind not in ("sh", "python", "text")] == ["yaml"]
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+
+
+@pytest.mark.slow
+def test_the_examples_train_on_their_own_env_and_play_it():
+    shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
+    train = [Path(sys.executable).with_name("sheeprl"), "exp=maze", "--config-dir", "configs", "algo.total_steps=540"]
+    assert subprocess.run([*train, "num_threads=1", "root_dir=.", "run_name=a"], capture_output=True).stderr == b""
+    play = [sys.executable, tiny.ROOT / "examples/play.py", "logs/runs/a"]
+    steps = re.search(r"in (\d+) steps", subprocess.run(play, capture_output=True, text=True, check=True).stdout)[1]
+    assert len(list(Path("frames").glob("*.png"))) == int(steps) > 0
