@@ -19,6 +19,9 @@ LEARNING = shlex.split(
     "algo.loss_scales.observation=10 env.num_envs=4 algo.learning_starts=400 algo.total_steps=1400 "
     "algo.replay_ratio=0.25 metric.log_every=0"
 )
+# A cue is less than one nat, and the actor must keep trying both answers until the model has learned it.
+MEMORY = ["algo.world_model.kl_free_nats=0", "algo.actor.ent_coef=0.05", "algo.horizon=3", "algo.total_steps=2400"]
+SLOWER = {"2023": [], "2025": ["algo.optimizer.lr=3e-3"]}
 RATES = {
     "2023": [
         f"algo.{name}.optimizer.lr={lr}" for name, lr in (("world_model", 1e-2), ("actor", 3e-3), ("critic", 1e-2))
@@ -27,10 +30,9 @@ RATES = {
 }
 
 
-def learn(recipe, env, **settings):
-    return sheeprl.load(
-        tiny.train(*LEARNING, *RATES[recipe], *tiny.own_env(env, **settings), recipe=recipe), greedy=True
-    )
+def learn(recipe, env, *overrides, **settings):
+    run = tiny.train(*LEARNING, *RATES[recipe], *tiny.own_env(env, **settings), *overrides, recipe=recipe)
+    return sheeprl.load(run, greedy=True)
 
 
 def mean_return(policy):
@@ -65,11 +67,11 @@ def test_a_delayed_reward_is_credited_to_the_first_action(recipe):
 
 
 def test_a_cue_is_remembered(recipe):
-    assert mean_return(learn(recipe, "Cue")) > 0.9
+    assert mean_return(learn(recipe, "Cue", *MEMORY, *SLOWER[recipe])) > 0.9
 
 
 def test_the_control_without_its_cue_fails(recipe):
-    assert mean_return(learn(recipe, "Cue", shown=False)) < 0.75
+    assert mean_return(learn(recipe, "Cue", *MEMORY, *SLOWER[recipe], shown=False)) < 0.75
 
 
 def test_a_dict_action_is_learned_in_both_its_parts():

@@ -90,7 +90,7 @@ class Delayed(Counter):
 
 
 class Cue(Counter):
-    """The last action earns 1 if it names the cue, which only the first observation shows."""
+    """The last action earns 1 if it names the cue, which the first observation shows and the final one repeats."""
 
     observation_space = Box(-1, np.inf, (2,))
     action_space = Discrete(2)
@@ -101,7 +101,9 @@ class Cue(Counter):
 
     def observe(self):
         self.cue = self.np_random.integers(2) if self.steps == 0 else self.cue
-        return np.float32([self.steps, (2 * self.cue - 1) * (self.shown and self.steps == 0)])
+        return np.float32(
+            [self.steps, (2 * self.cue - 1) * (self.steps == self.length or (self.shown and self.steps == 0))]
+        )
 
     def pay(self, action):
         return float(self.steps == self.length and action == self.cue)
