@@ -1,6 +1,6 @@
 # Each target sets up what it needs in .venv. PYTHON=... picks the interpreter for a new one.
-FITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
-PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
+FITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$p -c '$(FITS)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
@@ -24,7 +24,7 @@ lint: .venv/.all
 	$(BIN)/lint-imports
 
 $(BIN)/python:
-	@test -n "$(PYTHON)" || { echo "No Python 3.11 to 3.13 was found. Install one, or run: make PYTHON=/path/to/python"; exit 2; }
+	@test -n "$(PYTHON)" || { echo "No Python 3.11 to 3.14 was found. Install one, or run: make PYTHON=/path/to/python"; exit 2; }
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python

@@ -68,6 +68,8 @@ def test_each_command_works(line, command, monkeypatch):
     elif program == "pip":
         extras = tomllib.loads((tiny.ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
         assert set(re.findall(r"\w+", words[-1])) <= extras.keys() and words[-1].startswith(".")
+    elif words[:2] == ["-m", "venv"]:
+        assert words[2] in (tiny.ROOT / "Makefile").read_text()
     else:
         assert [program, words[0]] == ["python", "-m"]
         source = (
