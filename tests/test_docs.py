@@ -20,6 +20,8 @@ from sheeprl.training import sweep
 from sheeprl.training.job import prepare
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "howto").glob("*.md"))]
 BLOCKS = [match.groups() for page in PAGES for match in re.finditer(r"```(\w*)\n(.*?)```", page.read_text(), re.S)]
 COMMANDS = {line for kind, text in BLOCKS if kind == "sh" for line in text.splitlines() if not line.startswith("#")}
@@ -99,7 +101,6 @@ def test_every_block_is_of_a_kind_that_is_checked_and_every_link_leads_somewhere
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
 
 
-@pytest.mark.slow
 def test_the_examples_train_on_their_own_env_and_play_it():
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     train = [Path(sys.executable).with_name("sheeprl"), "exp=maze", "--config-dir", "configs", "algo.total_steps=540"]

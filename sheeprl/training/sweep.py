@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from sheeprl.config.overrides import TEXT_KEYS, is_group
@@ -38,9 +37,6 @@ def _for_hydra(argument: str) -> str:
         return argument
     if is_group(key):
         return hydra_choice(key, value)
-    if key in TEXT_KEYS:
-        try:
-            OverridesParser.create().parse_overrides([f"key={value}"])
-        except HydraException:
-            value = ",".join(map(quote, value.split(",")))
+    if key in TEXT_KEYS and not value.startswith(("'", '"')):  # Hydra would refuse or escape special characters
+        value = ",".join(text if text == "null" else quote(text) for text in value.split(","))
     return f"++{key}={value}"

@@ -29,6 +29,8 @@ def contents(folder):
         ("2023", ["buffer.memmap=False", "fabric.precision=bf16-mixed"]),
         ("2025", ["buffer.memmap=False", "env.sync_env=False", "algo.world_model.discrete_size=16"]),
         pytest.param("2023", ["env=atari", "env.id=ALE/MsPacman-v5", "env.max_episode_steps=25"], marks=slow),
+        pytest.param("2023", ["env=mujoco", "env.id=Hopper-v5"], marks=slow),
+        pytest.param("2023", ["env=retro", "env.num_envs=1", "algo.replay_ratio=3"], marks=slow),
         pytest.param("2023", ["env=dmc", "env.wrapper.from_pixels=False"], marks=slow),
     ],
 )
