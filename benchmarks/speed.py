@@ -41,12 +41,12 @@ class Row:
 
 
 ROWS = [
-    Row("XS, CartPole", f"exp=dreamer_v3 algo=dreamer_v3_XS {VECTORS} env.id=CartPole-v1", 2.5, 12),
-    Row("S, CartPole", f"exp=dreamer_v3 algo=dreamer_v3_S {VECTORS} env.id=CartPole-v1", 1.9, 7),
-    Row("S, Ms. Pac-Man", "exp=dreamer_v3_100k_ms_pacman", 1.8, 5),
-    Row("S, Pendulum", f"exp=dreamer_v3 algo=dreamer_v3_S {VECTORS} env.id=Pendulum-v1", 1.5, 5),
+    Row("XS, CartPole", f"exp=dreamer_v3 algo=dreamer_v3_XS {VECTORS} env.id=CartPole-v1", 2.5, 7),
+    Row("S, CartPole", f"exp=dreamer_v3 algo=dreamer_v3_S {VECTORS} env.id=CartPole-v1", 1.9, 5),
+    Row("S, Ms. Pac-Man", "exp=dreamer_v3_100k_ms_pacman", 1.8, 3),
+    Row("S, Pendulum", f"exp=dreamer_v3 algo=dreamer_v3_S {VECTORS} env.id=Pendulum-v1", 1.5, 3),
     Row("2025 1M, CartPole", f"exp=dreamer_v3_5 algo=dreamer_v3_5_1M {VECTORS} env.id=CartPole-v1", 1.8, 15),
-    Row("2025 12M, CartPole", f"exp=dreamer_v3_5 algo=dreamer_v3_5_12M {VECTORS} env.id=CartPole-v1", 1.4, 5),
+    Row("2025 12M, CartPole", f"exp=dreamer_v3_5 algo=dreamer_v3_5_12M {VECTORS} env.id=CartPole-v1", 1.4, 3),
     Row("Whole run, tiny Ms. Pac-Man", TINY_PACMAN, 2.0, None),
 ]
 

@@ -118,7 +118,10 @@ def test_a_mistake_in_evaluation_exits_2(typed, message, command):
 
 
 def test_a_sweep_gives_each_run_its_own_folder(command):
-    ended = command("-m", *tiny.arguments("seed=0,1", "algo.gamma=0.5,0.9", "log_root=é [x]", "run_name=s ${seed}", "env.frame_stack=1"))
+    ended = command(
+        "-m",
+        *tiny.arguments("seed=0,1", "algo.gamma=0.5,0.9", "log_root=é [x]", "run_name=s ${seed}", "env.frame_stack=1"),
+    )
     runs = [History(file.parent).config for file in Path("é [x]").rglob("config.yaml")]
     assert ended.code == 0 and {run["run_name"] for run in runs} == {"s 0", "s 1"}
     assert sorted((run["seed"], run["algo.gamma"]) for run in runs) == [(0, 0.5), (0, 0.9), (1, 0.5), (1, 0.9)]

@@ -5,12 +5,13 @@ from gymnasium.wrappers import AtariPreprocessing, OrderEnforcing, PassiveEnvChe
 
 from sheeprl.config.schema import Config
 from sheeprl.config.targets import accepts, instantiate, locate
-from sheeprl.envs import keys
+from sheeprl.envs import headless, keys
 from sheeprl.envs.wrappers import ActionRepeat, CheckedApi, ExtraObservations, old_api
 
 
 def build_env(config: Config) -> gym.Env:
     """The env with everything that holds state or changes time. Its observations and actions are still its own."""
+    headless.choose_backends()
     settings, listed = config.env, keys.ListedKeys.of(config.algo)
     target = locate(settings.wrapper["_target_"], "env.wrapper._target_")
     offered = {"render_mode": "rgb_array", "action_repeat": settings.action_repeat, "listed_keys": listed}

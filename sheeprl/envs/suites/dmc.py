@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sheeprl.envs.headless import INSTALL_OPENGL
 from sheeprl.envs.keys import ListedKeys
-from sheeprl.envs.suites import opengl
 from sheeprl.envs.wrappers import Step
 from sheeprl.errors import UserError, did_you_mean, import_extra
 
@@ -27,7 +27,6 @@ def make(
     action_repeat: int = 1,
     listed_keys: ListedKeys | None = None,
 ) -> gym.Env:
-    opengl.choose_backend()
     if "torch" in sys.modules and importlib.util.find_spec("triton"):
         import triton  # noqa: F401  # loaded after dm_control, it crashes the process
     with warnings.catch_warnings():
@@ -98,4 +97,4 @@ class ControlTask(gym.Env):
         try:
             return np.asarray(self.task.physics.render(side, side, self.camera))
         except Exception as error:
-            raise UserError(f"MuJoCo cannot render here ({error}). {opengl.INSTALL}") from error
+            raise UserError(f"MuJoCo cannot render here ({error}). {INSTALL_OPENGL}") from error

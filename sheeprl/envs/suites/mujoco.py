@@ -5,12 +5,10 @@ from typing import Any
 import gymnasium as gym
 
 from sheeprl.envs.suites import gym as registry
-from sheeprl.envs.suites.opengl import choose_backend
 from sheeprl.errors import import_extra
 
 
 def make(id: str, render_mode: str | None = None, **arguments: Any) -> gym.Env:
-    choose_backend()
     import_extra("mujoco", "mujoco")
     import_extra("imageio", "mujoco")
     return registry.make(id, render_mode, **arguments)
