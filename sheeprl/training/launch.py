@@ -43,13 +43,15 @@ def launch(job: Job, display: Display) -> Path:
     """
     devices = Devices.of(job.config)
     devices.check(job)
-    if devices.ranks > 1 and (
-        "LOCAL_RANK" in os.environ or (SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1)
-    ):
+    if devices.ranks > 1 and _started_by_cluster():
         return _run_rank(job, devices, display, None)
     rendezvous = _rendezvous(job.config)
     with _other_local_ranks(job, devices, rendezvous):
         return _run_rank(job, devices, display, rendezvous | {"LOCAL_RANK": "0"})
+
+
+def _started_by_cluster() -> bool:
+    return "LOCAL_RANK" in os.environ or (SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1)
 
 
 def _rendezvous(config: Config) -> dict[str, str]:

@@ -44,24 +44,26 @@ def prepare_resume(typed: Overrides, composed: Tree) -> Job | None:
     merge.refuse_fixed_changes(saved, job.config)
     merge.report_unapplied_presets(typed, composed, source)
 
-    run = RunFolder.around(found.path)
-    whole = [file.name for file in run.checkpoints() if file not in _absolute(found.damaged)] if run else []
-    in_place = whole[-1:] == [found.path.name] and (given == "auto" or named_run(job.config) == named_run(saved))
-    if in_place and run:
-        with run.locked():
-            pass
+    in_place = _goes_on_in_place(found, same_name=given == "auto" or named_run(job.config) == named_run(saved))
     _refuse_finished(found, saved, job.config)
     log.info("Resuming %s at policy step %s", found.path, f"{found.checkpoint['policy_step']:,}")
     for key, (before, after) in merge.changes(saved, job.config).items():
         log.info("  %s: %s -> %s", key, before, after)
-    with_replay = found.checkpoint["ranks"][0]["replay"] is not None and not _replay_damage(
-        found.path, found.checkpoint
-    )
-    return replace(job, resume=Resume(found.path, in_place, with_replay, len(found.checkpoint["ranks"]), found.damaged))
+    ranks = found.checkpoint["ranks"]
+    with_replay = ranks[0]["replay"] is not None and not _replay_damage(found.path, found.checkpoint)
+    return replace(job, resume=Resume(found.path, in_place, with_replay, len(ranks), found.damaged))
 
 
-def _absolute(files: list[Path]) -> list[Path]:
-    return [file.absolute() for file in files]
+def _goes_on_in_place(found: Found, same_name: bool) -> bool:
+    """Only from the run's newest whole checkpoint. A run that is live is refused."""
+    run = RunFolder.around(found.path)
+    if run is None or not same_name:
+        return False
+    whole = [file.name for file in run.checkpoints()][::-1][len(found.damaged) :]
+    if whole[:1] != [found.path.name]:
+        return False
+    with run.locked():
+        return True
 
 
 def _newest_version(composed: Tree) -> Path | None:

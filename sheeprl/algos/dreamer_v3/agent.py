@@ -68,11 +68,7 @@ class DreamerAgent:
         """One update. Its shapes are fixed and it never reads a value back, so a CUDA graph can replay it."""
         model, behaviour, context = self.networks.world_model, self.behaviour, self.config.replay_context
         with self.platform.autocast():
-            before = (
-                model.warm_up({k: x[:context] for k, x in batch.items()}, noise["posterior"][:context])
-                if context
-                else None
-            )
+            before = model.warm_up(batch, noise["posterior"], context)
             batch = {key: value[context:] for key, value in batch.items()}
             rows = flat_rows(batch)
             states, posterior = model.observe(batch, noise["posterior"][context:], before)

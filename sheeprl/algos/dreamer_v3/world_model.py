@@ -60,9 +60,11 @@ class WorldModel(nn.Module):
         return self.rssm.observe(self.encoder(flat_rows(batch)), batch["action"], batch["is_first"], noise, before)
 
     @torch.no_grad()
-    def warm_up(self, context: Tensors, noise: Tensor) -> State:
-        """The state after the last row of a [T, B] batch."""
-        states, _ = self.observe(context, noise)
+    def warm_up(self, batch: Tensors, noise: Tensor, steps: int) -> State | None:
+        """The state after the first `steps` rows of a [T, B] batch, if there are any."""
+        if not steps:
+            return None
+        states, _ = self.observe({key: value[:steps] for key, value in batch.items()}, noise[:steps])
         return states.map(lambda x: x[-noise.shape[1] :])
 
     def loss(self, states: State, posterior: Tensor, rows: Tensors) -> tuple[Tensor, Tensors]:
