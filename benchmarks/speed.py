@@ -73,7 +73,7 @@ def measure(program, arguments, whole_run, threads):
                 peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
             except psutil.NoSuchProcess:
                 continue
-            time.sleep(0.1)
+            time.sleep(0.25)  # each look takes a core from the run for some milliseconds
         seconds = time.perf_counter() - started
         if process.returncode:
             output.seek(0)
