@@ -41,9 +41,9 @@ def report(store, folder, row):
     store.save()
     save = timed(store.save, 9, before=lambda: [store.append(row) for _ in range(25)])
     manifest = store.save()
-    for segment in store.segments:  # warms the page cache
-        segment.path.read_bytes()
-    sample = timed(Sampler(store, 16, 64, None, seed=0, rank=0).sample, 200)
+    # A twin reads each batch just before it is timed, so its pages are cached even where the kernel drops idle ones.
+    sampler, twin = (Sampler(store, 16, 64, None, seed=0, rank=0) for _ in range(2))
+    sample = timed(sampler.sample, 200, before=twin.sample)
     process = psutil.Process()
     memory = process.memory_full_info().uss / 1e6
     print(f"| {store.rows:,} | {save} | {timed(resume, 9)} | {sample} | {memory:.0f} MB | {process.num_fds()} |")

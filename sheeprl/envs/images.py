@@ -11,11 +11,10 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 def layout_of(shape: tuple[int, ...]) -> str | None:
     """The axes of an array read as an image: Height, Width, Channels, and N for a stack of frames."""
-    if len(shape) == 2:
-        return "HW"
     if len(shape) not in (3, 4):
-        return None
-    return "N" * (len(shape) - 3) + ("CHW" if shape[len(shape) - 3] < min(shape[-2:]) else "HWC")
+        return "HW" if len(shape) == 2 else None
+    *stack, first, second, third = shape
+    return "N" * len(stack) + ("CHW" if first < min(second, third) else "HWC")
 
 
 def is_image(space: Space) -> bool:
