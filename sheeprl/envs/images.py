@@ -32,7 +32,7 @@ def is_image(space: Space) -> bool:
 def to_screen(pixels: np.ndarray, layout: str, side: int, grayscale: bool) -> np.ndarray:
     """Frames of a stack become channels."""
     axes = layout + "".join(axis for axis in "NC" if axis not in layout)
-    pixels = pixels.reshape(pixels.shape + (1,) * (4 - pixels.ndim)).transpose([axes.index(axis) for axis in "HWNC"])
+    pixels = np.expand_dims(pixels, tuple(range(len(layout), 4))).transpose([axes.index(axis) for axis in "HWNC"])
     if grayscale and pixels.shape[-1] == 3:
         pixels = np.rint(pixels @ _LUMA).astype(np.uint8)
     pixels = pixels.reshape(*pixels.shape[:2], -1)
