@@ -1,5 +1,6 @@
 """The three commands. Only here do errors become exit codes."""
 
+import gc
 import os
 import signal
 import sys
@@ -23,6 +24,7 @@ from sheeprl.training.sweep import sweep
 
 
 def train() -> None:
+    gc.set_threshold(10_000)  # importing torch makes a million objects, which Python's default scans again and again
     with _exit_codes():
         arguments = split_arguments(sys.argv[1:])
         presets = Presets(arguments.config_dir)

@@ -43,7 +43,7 @@ class Player:
         if seed is not None:
             self.generator.manual_seed(derive_seed(int(seed), "policy"))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, observations: Sequence[Arrays], is_first: np.ndarray | bool, greedy: bool) -> np.ndarray:
         envs = len(observations)
         if self.actions is None:

@@ -7,6 +7,7 @@ import multiprocessing
 import signal
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -175,6 +176,7 @@ def defined_by_caller(config: Config) -> Callable[[], None]:
         vars(__main__).update(objects)
         if spec:
             gym.registry.setdefault(spec.id, spec)
+            warnings.filterwarnings("ignore", ".*Overriding environment")  # its own module may yet register it
 
     return define
 

@@ -1,18 +1,24 @@
 """Playing episodes with a policy that does not learn."""
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, pstdev
+
+import torch
 
 from sheeprl.config.schema import Config
 from sheeprl.envs import rows
 from sheeprl.envs.rows import Arrays
-from sheeprl.envs.workers import start_worker
+from sheeprl.envs.workers import Worker, start_worker
 from sheeprl.policy import Player
 from sheeprl.reporting.dreams import DREAM_STEPS
+
+# A user's env may hold a port or a rig, and so allow only one.
+_ALLOW_MANY_INSTANCES = ("sheeprl.envs.suites.atari.make", "sheeprl.envs.suites.dmc.make")
 
 
 @dataclass
@@ -45,23 +51,44 @@ def play(
     interrupted: Callable[[], object] = lambda: False,
 ) -> Results | None:
     """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if interrupted."""
-    results = Results()
-    with closing(start_worker(config)) as env:
+    results, waiting = Results([0.0] * len(seeds), [0] * len(seeds)), enumerate(seeds)
+    videos = folder / "test_videos" if folder and config.env.capture_video else None
+
+    def play_in(env: Worker, player: Player) -> Iterator[None]:
         env.receive().require_same(player.codec)
-        for index, seed in enumerate(seeds):
-            video = folder / "test_videos" / f"episode_{index}.mp4" if folder and config.env.capture_video else None
-            outcome, total, length = env.call("reset", seed, video), 0.0, 0
+        for index, seed in waiting:
+            env.send("reset", seed, videos and videos / f"episode_{index}.mp4")
             player.reset(seed)
-            while not outcome.done:
-                if interrupted():
-                    return None
-                (action,) = player.act([outcome.observation], False, greedy)
-                if index == length == 0:
-                    results.opening.append(rows.make_row(outcome.observation, action, 0.0, True, False))
-                outcome = env.call("step", action)
-                total, length = total + outcome.reward, length + 1
-                if index == 0 and length < DREAM_STEPS:
-                    results.opening.append(rows.make_row(outcome.observation, action, outcome.reward, False, False))
-            results.returns.append(total)
-            results.lengths.append(length)
-    return results
+            yield from _episode(env, player, greedy, results, index)
+
+    with _envs(config, len(seeds)) as envs:
+        turns = [play_in(env, Player(player.networks, player.codec, player.device)) for env in envs]
+        return None if any(interrupted() for _ in zip_longest(*turns)) else results
+
+
+@contextmanager
+def _envs(config: Config, episodes: int) -> Iterator[list[Worker]]:
+    """Two where that is safe, so that one steps while the player acts for the other."""
+    two = episodes > 1 and not config.env.sync_env and config.env.wrapper["_target_"] in _ALLOW_MANY_INSTANCES
+    with ExitStack() as cleanup:
+        if two:
+            cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the stepping env needs a core
+        yield [cleanup.enter_context(closing(start_worker(config))) for _ in range(2 if two else 1)]
+
+
+def _episode(env: Worker, player: Player, greedy: bool, results: Results, index: int) -> Iterator[None]:
+    """Play on from a reset that has been sent. It yields whenever the env is busy."""
+    yield
+    outcome = env.receive()
+    while not outcome.done:
+        (action,) = player.act([outcome.observation], False, greedy)
+        if index == 0 and not results.opening:
+            results.opening.append(rows.make_row(outcome.observation, action, 0.0, True, False))
+        env.send("step", action)
+        yield
+        outcome = env.receive()
+        results.returns[index] += outcome.reward
+        results.lengths[index] += 1
+        if index == 0 and len(results.opening) < DREAM_STEPS:
+            results.opening.append(rows.make_row(outcome.observation, action, outcome.reward, False, False))

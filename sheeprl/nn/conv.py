@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sheeprl.nn import thin_conv
 from sheeprl.nn.style import Style
 
 
@@ -23,7 +24,11 @@ class _Conv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs)) if last or style.bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.convolve(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        y = self.convolve(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        if self.bias is None:
+            return y
+        # Added line by line, as a sum over pixels of a few channels each makes a slow gradient.
+        return (y.flatten(2) + self.bias.to(y.dtype).repeat(y.shape[2])).view_as(y)
 
     def convolve(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -35,7 +40,9 @@ class StridedConv(_Conv):
     kernel = 4
 
     def convolve(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.weight, self.bias, stride=2, padding=1)
+        if thin_conv.suits(x, x.shape[1]):
+            return thin_conv.Halve.apply(x, self.weight)
+        return F.conv2d(x, self.weight, stride=2, padding=1)
 
 
 class TransposedConv(_Conv):
@@ -44,7 +51,9 @@ class TransposedConv(_Conv):
     kernel = 4
 
     def convolve(self, x: Tensor) -> Tensor:
-        return F.conv_transpose2d(x, self.weight.transpose(0, 1), self.bias, stride=2, padding=1)
+        if thin_conv.suits(x, len(self.weight)):
+            return thin_conv.Double.apply(x, self.weight.transpose(0, 1))
+        return F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2, padding=1)
 
 
 class PooledConv(_Conv):
@@ -53,7 +62,7 @@ class PooledConv(_Conv):
     kernel = 5
 
     def convolve(self, x: Tensor) -> Tensor:
-        return F.max_pool2d(F.conv2d(x, self.weight, self.bias, padding=2), 2)
+        return F.max_pool2d(F.conv2d(x, self.weight, padding=2), 2)
 
 
 class UpsampledConv(_Conv):
@@ -67,4 +76,4 @@ class UpsampledConv(_Conv):
 
     def convolve(self, x: Tensor) -> Tensor:
         summed = F.avg_pool2d(self.weight, 2, stride=1, padding=1, divisor_override=1)
-        return F.conv_transpose2d(x, summed.flip(2, 3).transpose(0, 1), self.bias, stride=2, padding=2)
+        return F.conv_transpose2d(x, summed.flip(2, 3).transpose(0, 1), stride=2, padding=2)

@@ -84,6 +84,7 @@ class Loop:
             self.health.check()
         if self.reporter:
             self.reporter.add_update(metrics, time.perf_counter() - started)
+        self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
         if not self.warm:
             self.warm = True
             self.display.status.restart_clock()

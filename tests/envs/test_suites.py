@@ -55,3 +55,13 @@ def test_dmc_renders_only_when_pixels_are_read(monkeypatch):
 def test_a_second_retro_emulator_in_one_process_names_the_fix(command):
     ended = command(*tiny.arguments("env=retro"))
     assert ended.code == 2 and "env.sync_env=False" in ended.err
+
+
+@pytest.mark.slow
+def test_two_envs_that_take_turns_play_the_same_episodes_as_one(command):
+    task = ["env=dmc", "env.id=cartpole_balance", "env.wrapper.from_pixels=False", "env.max_episode_steps=20"]
+    run = tiny.train(*task, "algo.total_steps=10")
+    for sync in (True, False):
+        assert command(f"checkpoint_path={run}", "episodes=3", f"env.sync_env={sync}", entry="evaluate").code == 0
+    one, two = (json.loads(file.read_text()) for file in run.glob("evaluation/*/results.json"))
+    assert one == two and len(set(one["returns"])) == 3 and one["lengths"] == [20] * 3

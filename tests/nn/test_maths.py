@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from sheeprl.nn.categorical import draw, mixed_softmax
-from sheeprl.nn.rms_norm import RMSNorm
 from sheeprl.nn.style import cut_normal, uniform
 from sheeprl.nn.two_hot import RawTwoHot, TwoHot, symexp, symlog
 
@@ -48,17 +47,6 @@ def test_initial_weights_have_the_asked_variance_and_a_cut_that_scales_with_it(i
     weight = initial((400, 500), 1e-4)
     assert weight.std() == pytest.approx(0.01, rel=0.01)
     assert weight.abs().max() == pytest.approx(0.01 * widest, rel=0.01)
-
-
-def test_the_rms_norm_shortcut_has_the_stock_value_and_gradients():
-    torch.manual_seed(0)
-    norm, x, grad = RMSNorm(64, eps=0.1), torch.randn(8, 40, 64, requires_grad=True), torch.randn(8, 40, 64)
-    torch.nn.init.normal_(norm.weight)
-    ours, stock = norm(x), torch.nn.functional.rms_norm(x, (64,), norm.weight, 0.1)
-    results = [(y, *torch.autograd.grad(y, [x, norm.weight], grad)) for y in (ours, stock)]
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-    with torch.no_grad():
-        torch.testing.assert_close(norm(x), stock)
 
 
 def test_softmax_over_a_few_classes_is_the_stock_one():

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3.state import StateSize
+from sheeprl.nn.cpu import tanh
 from sheeprl.nn.linear import OneHotLinear
 from sheeprl.nn.style import Style
 
 
 def gate(h: Tensor, reset: Tensor, candidate: Tensor, update: Tensor) -> Tensor:
-    return torch.lerp(h, (reset.sigmoid() * candidate).tanh_(), (update - 1).sigmoid_())
+    return torch.lerp(h, tanh(reset.sigmoid() * candidate), (update - 1).sigmoid_())
 
 
 class Core(nn.Module):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3 import observations
@@ -75,7 +74,7 @@ class ImageDecoder(nn.Module):
         return self.convs(features.unflatten(1, self.first_shape)).float()
 
     def _squared_error(self, features: Tensor, pixels: Tensor) -> Tensor:
-        return F.mse_loss(self._image(features), observations.scaled(pixels), reduction="sum")
+        return (self._image(features) - observations.scaled(pixels)).square().sum()
 
 
 class Decoder(nn.Module):
@@ -91,7 +90,7 @@ class Decoder(nn.Module):
         total = self.image.loss(state, rows) if self.image else state.h.new_zeros(())
         if self.vector:
             target = observations.squashed_vector(rows, self.vector_fields)
-            total = total + F.mse_loss(self.vector(state), target, reduction="sum")
+            total = total + (self.vector(state) - target).square().sum()
         return total / len(state.h)
 
     def predict(self, state: State) -> dict[str, Tensor]:

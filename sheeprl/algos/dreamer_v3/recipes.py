@@ -22,8 +22,8 @@ from sheeprl.envs.actions import ActionCodec
 from sheeprl.envs.fields import ImageField
 from sheeprl.errors import UserError
 from sheeprl.nn.conv import PooledConv, StridedConv, TransposedConv, UpsampledConv
+from sheeprl.nn.norms import LayerNorm, RMSNorm
 from sheeprl.nn.platform import Platform
-from sheeprl.nn.rms_norm import RMSNorm
 from sheeprl.nn.style import Style, cut_normal, uniform
 from sheeprl.nn.two_hot import RawTwoHot, TwoHot
 
@@ -66,7 +66,7 @@ class Recipe(ABC):
 
 class Recipe2023(Recipe):
     config: Algo2023
-    base_style = Style(partial(nn.LayerNorm, eps=1e-3), nn.SiLU, False, lambda i, o: 2 / (i + o), uniform)
+    base_style = Style(partial(LayerNorm, eps=1e-3), nn.SiLU, False, lambda i, o: 2 / (i + o), uniform)
     two_hot, prior_blocks, actor_output_scale = TwoHot, 1, 1.0
 
     def core(self) -> Core:

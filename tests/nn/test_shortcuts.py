@@ -1,0 +1,51 @@
+"""Each CPU shortcut against the stock operator that it stands in for, on inputs large enough to take it."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from sheeprl.algos.dreamer_v3.recipes import Recipe2023
+from sheeprl.nn import cpu
+from sheeprl.nn.conv import StridedConv, TransposedConv
+from sheeprl.nn.norms import LayerNorm, RMSNorm
+
+
+def assert_same(ours, stock, shape):
+    """The value with and without a graph, and the gradients of the input and of every weight."""
+    torch.manual_seed(0)
+    x = torch.randn(shape, requires_grad=True)
+    assert cpu.worth_a_shortcut(x)
+    weights = [torch.nn.init.normal_(w) for w in ours.parameters()] if isinstance(ours, torch.nn.Module) else []
+    grad = torch.randn_like(stock(x))
+    results = [(y, *torch.autograd.grad(y, [x, *weights], grad)) for y in (ours(x), stock(x))]
+    for got, wanted in zip(*results, strict=True):
+        torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-5 * wanted.abs().max().item())
+    with torch.no_grad():
+        torch.testing.assert_close(ours(x), results[0][0])
+
+
+def test_rms_norm():
+    norm = RMSNorm(64, eps=0.1)
+    assert_same(norm, lambda x: F.rms_norm(x, (64,), norm.weight, 0.1), (8, 40, 64))
+
+
+@pytest.mark.parametrize("units", [2, 4, 8])
+@pytest.mark.parametrize("rows", [2**13, 2**13 + 1])
+def test_layer_norm_over_a_few_units(units, rows):
+    norm = LayerNorm(units, eps=0.1)
+    assert_same(norm, lambda x: F.layer_norm(x, (units,), norm.weight, norm.bias, 0.1), (rows, units))
+
+
+def test_tanh():
+    assert_same(cpu.tanh, torch.tanh, (128, 128))
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_convolutions_of_a_few_channels(last):
+    halve, double = StridedConv(Recipe2023.base_style, 3, 5, last), TransposedConv(Recipe2023.base_style, 5, 3, last)
+
+    def stock(function, weight, bias):
+        return lambda x: function(x.permute(0, 3, 1, 2), weight, bias, stride=2, padding=1).permute(0, 2, 3, 1)
+
+    assert_same(halve, stock(F.conv2d, halve.weight, halve.bias), (8, 24, 32, 3))
+    assert_same(double, stock(F.conv_transpose2d, double.weight.transpose(0, 1), double.bias), (8, 24, 32, 5))
