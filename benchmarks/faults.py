@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 
 from sheeprl import cli
+from sheeprl.runs.folder import RunFolder
 
 BUFFER_SIZE = 300
 RUN = (
@@ -50,7 +51,7 @@ def _run(command, arguments, output, folder, variables):
 
 
 def newest_step(run):
-    return max((int(file.name.split("_")[1]) for file in run.glob("checkpoint/ckpt_*.ckpt")), default=0)
+    return max((int(file.name.split("_")[1]) for file in RunFolder(run).checkpoints()), default=0)
 
 
 def kill_and_resume(folder, kills, overrides, seed):
@@ -92,9 +93,7 @@ def kill_and_resume(folder, kills, overrides, seed):
         tally["after the buffer had wrapped"] += newest_step(broken) > BUFFER_SIZE
     finish("broken")
 
-    a, b = (
-        torch.load(run / f"checkpoint/ckpt_{newest_step(run)}_0.ckpt", weights_only=True) for run in (unbroken, broken)
-    )
+    a, b = (torch.load(RunFolder(run).checkpoints()[-1], weights_only=True) for run in (unbroken, broken))
     if not all(torch.equal(a["agent"][name], b["agent"][name]) for name in a["agent"]):
         raise RuntimeError("The final weights differ")
     if (unbroken / "episodes.csv").read_bytes() != (broken / "episodes.csv").read_bytes():

@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from sheeprl.runs.lookup import find
+
 FRESH_SEED = 1000
 
 
@@ -24,7 +26,7 @@ def solve(arguments, seed, episodes, root):
     evaluate = [Path(sys.executable).with_name("sheeprl-eval"), f"checkpoint_path={run}", "greedy=True"]
     subprocess.run([*evaluate, f"episodes={episodes}", f"seed={FRESH_SEED}"], check=True, stdout=subprocess.DEVNULL)
     results = json.loads(max(run.glob("evaluation/*/results.json")).read_text())
-    step = max(int(file.name.split("_")[1]) for file in run.glob("checkpoint/ckpt_*.ckpt"))
+    step = find(run, lazily=True).checkpoint["policy_step"]
     return f"| {seed} | {step:,} | {seconds:.0f} s | {results['mean']:.2f} +/- {results['std']:.2f} |"
 
 

@@ -11,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise, takewhile
 from pathlib import Path
 from statistics import median
 
@@ -68,12 +69,12 @@ def measure(program, arguments, whole_run, threads):
         process = psutil.Popen(
             [program, *arguments], cwd=folder, stdout=output, stderr=subprocess.STDOUT, env=variables
         )
-        while process.poll() is None:
-            try:
-                peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.25)  # each look takes a core from the run for some milliseconds
+        for look in takewhile(lambda _: process.poll() is None, count()):
+            with suppress(psutil.NoSuchProcess):
+                if look % 20 == 0:  # finding the workers takes a core from the run for some milliseconds
+                    family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(p.memory_info().rss for p in family if p.is_running()))
+            time.sleep(0.1)
         seconds = time.perf_counter() - started
         if process.returncode:
             output.seek(0)

@@ -6,6 +6,7 @@ defaults:
   - env: gym
   - fabric: default
   - metric: default
+  - model_manager: null
   # Placed at the root from here, so that a preset works with or without its `@package` line.
   - exp@_global_: null
   - override hydra/hydra_logging: none

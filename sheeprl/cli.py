@@ -13,9 +13,10 @@ import yaml
 from sheeprl.config import overrides
 from sheeprl.config.arguments import Parser, split_arguments
 from sheeprl.config.help import evaluate_help, train_help
+from sheeprl.config.interpolation import resolve
 from sheeprl.config.presets import Presets
 from sheeprl.config.schema import EvalCommand
-from sheeprl.config.validation import resolve, validate
+from sheeprl.config.validation import validate
 from sheeprl.errors import Interrupted, RunError, UserError
 from sheeprl.reporting.display import Display
 from sheeprl.training import train_once

@@ -12,9 +12,7 @@ from sheeprl.algos.dreamer_v3.networks import build_networks as build_dreamer_ne
 from sheeprl.config.algo import AlgoConfig
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.rows import Arrays
-from sheeprl.nn.platform import Platform
-
-Tensors = dict[str, Tensor]
+from sheeprl.nn.platform import Platform, Tensors
 
 
 class Networks(Protocol):
@@ -53,7 +51,7 @@ class Agent(Protocol):
     def compile(self, wrap: Callable[[Any], Any]) -> None:
         """Replace each step function f by wrap(f)."""
 
-    def replay_updates(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
+    def capture_update(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
         """Replace the update f, from dicts of tensors to one, by wrap(f, the tensors that f changes in place)."""
 
     def state_dict(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Presets:
 
     def __init__(self, config_dirs: Sequence[str] = ()) -> None:
         entries = [*config_dirs, *filter(None, os.environ.get("SHEEPRL_SEARCH_PATH", "").split(";"))]
+        entries = [entry for entry in entries if entry != "pkg://sheeprl.configs"]  # the built-in ones
         self.packages = [entry for entry in entries if entry.startswith("pkg://")]
         self.folders = [
             Path(entry.removeprefix("file://")).resolve() for entry in entries if entry not in self.packages

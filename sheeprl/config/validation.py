@@ -1,56 +1,16 @@
 """From a tree of values to typed settings, or to one short message."""
 
 import copy
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from omegaconf import OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import ValidationError
 
-from sheeprl.config.original_keys import drop_keys_of_one_value, drop_keys_without_effect
+from sheeprl.config.original_keys import drop_keys_of_one_value
 from sheeprl.config.section import Section
 from sheeprl.config.tree import Tree, flatten, get
 from sheeprl.errors import UserError, did_you_mean
 
 S = TypeVar("S", bound=Section)
-
-
-def _split_dmc_id(id: str) -> list[str]:
-    """Two domains have underscores of their own."""
-    match = re.fullmatch(r"(ball_in_cup|point_mass|humanoid_CMU|[^_]*)_?(.*)", id)
-    assert match is not None
-    return list(match.groups())
-
-
-OmegaConf.register_new_resolver("file_name", lambda text: re.sub(r'[/\\:*?"<>|]', "_", str(text)), replace=True)
-OmegaConf.register_new_resolver("dmc_domain", lambda id: _split_dmc_id(id)[0], replace=True)
-OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], replace=True)
-
-
-def resolve(source: Tree) -> Tree:
-    """A new tree with values in place of interpolations. The original's keys without effect leave `source` too."""
-    drop_keys_without_effect(source)
-    with _plain_errors():
-        resolved: Any = OmegaConf.to_container(OmegaConf.create(source), resolve=True, throw_on_missing=True)
-    return resolved
-
-
-def resolve_key(source: Tree, key: str) -> Any:
-    with _plain_errors():
-        return OmegaConf.select(OmegaConf.create(source), key, throw_on_missing=True)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except MissingMandatoryValue as error:
-        raise UserError(f"{error.full_key} has no value. Set it: {error.full_key}=...") from error
-    except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key} cannot be resolved: {str(error).splitlines()[0]}") from error
 
 
 def validate(schema: type[S], tree: Tree) -> S:
@@ -76,6 +36,10 @@ def _explain(error: ValidationError, tree: Tree) -> str:
     if problem["type"] == "missing":
         key = ".".join(filter(None, (key, str(problem["loc"][-1]))))
         return f"{key} has no value. Set it: {key}=..."
+    if problem["type"] == "union_tag_invalid":
+        return (
+            f"{key}.name={problem['ctx']['tag']} is not valid: it should be one of {problem['ctx']['expected_tags']}."
+        )
     if problem["type"] == "tuple_type":
         return f"{key}={problem['input']} must be a list, as in {key}=[{problem['input']}]."
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

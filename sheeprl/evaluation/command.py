@@ -4,10 +4,11 @@ import logging
 
 import torch
 
+from sheeprl.config.interpolation import resolve
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config, EvalCommand
 from sheeprl.config.tree import flatten
-from sheeprl.config.validation import resolve, validate
+from sheeprl.config.validation import validate
 from sheeprl.envs import rows
 from sheeprl.evaluation.episodes import play
 from sheeprl.nn.platform import choose_device

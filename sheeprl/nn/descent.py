@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.platform import Platform, Tensors
 
 _INITIAL_LOSS_SCALE = 2.0**16
 _STEPS_BEFORE_SCALE_GROWS = 2000
@@ -37,9 +37,7 @@ class Descent:
                 parameter.grad = torch.zeros_like(parameter)
             self._step_if(torch.tensor(False, device=platform.device))
 
-    def minimize(
-        self, loss: Tensor, allowed: Tensor | bool = True, keep_graph: bool = False
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def minimize(self, loss: Tensor, allowed: Tensor | bool = True, keep_graph: bool = False) -> tuple[Tensor, Tensors]:
         """Return whether the step was taken, and each module's gradient norm before clipping."""
         with self.platform.autocast(enabled=False):
             scaled = loss * self.loss_scale if self.scales_loss else loss

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from sheeprl.errors import UserError
 
+Tensors = dict[str, Tensor]
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -24,7 +26,7 @@ class Platform:
         # A cached cast would outlive the optimizer steps that happen inside the block.
         return torch.autocast(self.device.type, self.dtype, enabled=enabled, cache_enabled=False)
 
-    def send(self, arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    def send(self, arrays: dict[str, np.ndarray]) -> Tensors:
         """Copy arrays to the device in their own dtype, without waiting for it."""
         tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
         if self.device.type == "cuda":

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from sheeprl.config.schema import Config
+from sheeprl.nn.platform import Tensors
 from sheeprl.reporting.episode_log import EpisodeLog
 from sheeprl.reporting.loggers import CurveLog
 from sheeprl.reporting.means import Means
@@ -39,7 +39,7 @@ class Journal:
         self.counts["steps"] += steps
         self.seconds["collecting"] += seconds
 
-    def add_update(self, metrics: dict[str, Tensor], seconds: float) -> None:
+    def add_update(self, metrics: Tensors, seconds: float) -> None:
         self.update_means.update(metrics)
         self.counts["updates"] += 1
         self.seconds["updating"] += seconds

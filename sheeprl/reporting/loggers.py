@@ -2,6 +2,7 @@
 
 import io
 import secrets
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ class CurveLog:
         earlier = _csv_rows(folder / "metrics.csv", self.last_step) if self.kind == "CSVLogger" else []
         try:
             self.logger: Logger = instantiate(tree, "metric.logger", **self._placement(folder))
-            self.experiment = getattr(self.logger, "experiment", None)  # opens the files, or connects
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Experiment logs directory .* exists")  # it is the run's own
+                self.experiment = getattr(self.logger, "experiment", None)  # opens the files, or connects
         except TypeError as error:
             raise UserError(f"metric.logger does not fit {self.kind}: {error}.") from error
         for step, values in earlier:

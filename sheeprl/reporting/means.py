@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from sheeprl.nn.platform import Tensors
+
 
 class Means(Metric):
     """The mean of each of several tags. All go through one kernel, and stay on their device until computed.
@@ -22,7 +24,7 @@ class Means(Metric):
         self.add_state("totals", torch.zeros(()))
         self.add_state("counts", torch.zeros(()))
 
-    def update(self, values: dict[str, Tensor]) -> None:
+    def update(self, values: Tensors) -> None:
         self.tags = list(values)
         stacked = torch.stack(list(values.values()))
         self.totals = self.totals.to(stacked.device) + stacked.nan_to_num(0, 0, 0)

@@ -1,9 +1,5 @@
-"""What a run says of itself when it starts, and the commands that it offers when it ends."""
+"""What a run says of itself when it starts."""
 
-import os
-import shlex
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,15 +40,6 @@ def summary(
         ("Replay", f"grows to {decimal(resources.replay_bytes)} {place}, of {decimal(free)} free"),
     ]
     return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), text) for label, text in lines)
-
-
-def command(program: str, argument: str) -> str:
-    """A line to paste into this shell, where the venv may not be active."""
-    script = Path(sys.executable).with_name(program + ".exe" * (os.name == "nt"))
-    on_path = str(script.parent) in os.get_exec_path()
-    if script.exists() and not on_path:
-        program = str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script)
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([program, argument])
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,12 +1,17 @@
 """What a run prints when it starts and when it ends."""
 
 import logging
+import os
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from sheeprl.nn.platform import Platform
 from sheeprl.reporting.advice import advice
-from sheeprl.reporting.summary import command, summary
+from sheeprl.reporting.summary import summary
 from sheeprl.training import machine
 from sheeprl.training.loop import Loop
 
@@ -28,7 +33,7 @@ def start(loop: Loop, platform: Platform) -> None:
 
 def early_stop(loop: Loop) -> None:
     if loop.team.leads:
-        resume = command("sheeprl", f"checkpoint.resume_from={loop.saver.folder.path}")
+        resume = _command("sheeprl", f"checkpoint.resume_from={loop.saver.folder.path}")
         log.warning("Stopped at %s.\nCheckpoint: %s\nResume with: %s", _progress(loop), loop.saver.newest, resume)
 
 
@@ -40,9 +45,18 @@ def finish(loop: Loop) -> Iterator[None]:
         yield
     finally:
         if saved := loop.saver.newest:
-            log.info("Checkpoint: %s\nEvaluate with: %s", saved, command("sheeprl-eval", f"checkpoint_path={saved}"))
+            log.info("Checkpoint: %s\nEvaluate with: %s", saved, _command("sheeprl-eval", f"checkpoint_path={saved}"))
 
 
 def _progress(loop: Loop) -> str:
     skipped = f" ({loop.health.skipped:,} skipped)" if loop.health.skipped else ""
     return f"policy step {loop.schedule.policy_step:,}, after {loop.schedule.updates:,} updates{skipped}"
+
+
+def _command(program: str, argument: str) -> str:
+    """A line to paste into this shell, where the venv may not be active."""
+    script = Path(sys.executable).with_name(program + ".exe" * (os.name == "nt"))
+    on_path = str(script.parent) in os.get_exec_path()
+    if script.exists() and not on_path:
+        program = str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script)
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([program, argument])

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sheeprl.algos import Agent
 from sheeprl.envs.pool import EnvPool, FinishedEpisode
+from sheeprl.nn.platform import Tensors
 from sheeprl.replay.store import Store
 from sheeprl.seeds import derive_seed
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class Collector:
     def __init__(self, envs: EnvPool, agent: Agent, store: Store, device: torch.device) -> None:
         self.envs, self.agent, self.store, self.device = envs, agent, store, device
-        self.memory: dict[str, Tensor] | None = None
+        self.memory: Tensors | None = None
 
     def tick(self, policy_step: int, randomly: bool) -> list[FinishedEpisode]:
         """`policy_step` is the count after this tick."""

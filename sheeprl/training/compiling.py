@@ -26,7 +26,7 @@ def compile_agent(agent: Agent, config: Compile, platform: Platform) -> None:
         try:
             if platform.device.type != "cuda" or platform.ranks > 1:
                 raise UserError("that takes a single CUDA device")
-            agent.replay_updates(GraphedUpdate)
+            agent.capture_update(GraphedUpdate)
         except UserError as reason:
             log.warning("The update is not replayed as a CUDA graph: %s.", reason)
 

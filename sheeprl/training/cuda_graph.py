@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sheeprl.nn.platform import Tensors
+
 log = logging.getLogger(__name__)
 
-Tensors = dict[str, Tensor]
 Capture = Callable[[Callable[[], Tensors]], tuple[Callable[[], None], Tensors]]
 
 _WARM_UPS = 3

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sheeprl.config import overrides
+from sheeprl.config.interpolation import resolve, resolve_key
 from sheeprl.config.presets import Presets
 from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, get, put
-from sheeprl.config.validation import resolve, resolve_key, validate
+from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
 
 

@@ -38,21 +38,21 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.stop: BaseException | None = None  # why all ranks stop early
-        self.overdue = False
-        self.warm = False
+        self.save_overdue = False
+        self.has_updated = False
 
     def run(self) -> None:
         """A resumed run enters at the top, and so first does what its checkpoint still owed."""
         while True:
             while self.schedule.owed and not self.stop:
                 self.update()
-                if self.overdue:
+                if self.save_overdue:
                     self.save()
             if not self.stop:
                 self.report()
             if self.stop or self.schedule.finished:
                 break
-            if self.overdue or self.schedule.due("save", self.config.checkpoint.every):
+            if self.save_overdue or self.schedule.due("save", self.config.checkpoint.every):
                 self.save()
             self.collect()
         if self.stop or self.config.checkpoint.save_last:
@@ -85,8 +85,8 @@ class Loop:
         if self.reporter:
             self.reporter.add_update(metrics, time.perf_counter() - started)
         self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
-        if not self.warm:
-            self.warm = True
+        if not self.has_updated:
+            self.has_updated = True
             self.display.status.restart_clock()
         self.agree([])
 
@@ -103,16 +103,16 @@ class Loop:
             if not self.schedule.owed:
                 self.schedule.mark_done("save")
             self.saver.save(finished, prune=not self.health.in_a_row)
-            self.overdue = False
+            self.save_overdue = False
 
     def agree(self, finished: list[FinishedEpisode]) -> list[list[FinishedEpisode]]:
         """Settle with the other ranks whether to stop or save, and exchange finished episodes."""
         reason = self.collector.envs.fatal or (self.signals.received and Interrupted(self.signals.received))
         reasons, overdue, episodes = zip(*self.team.share((reason, self.saver.overdue, finished)), strict=True)
-        self.stop, self.overdue = next(filter(None, reasons), None), any(overdue)
+        self.stop, self.save_overdue = next(filter(None, reasons), None), any(overdue)
         return list(episodes)
 
     def show(self, phase: str) -> None:
-        compiling = phase == "training" and self.config.algo.compile.enabled and not self.warm
+        compiling = phase == "training" and self.config.algo.compile.enabled and not self.has_updated
         self.display.status.phase = "compiling" if compiling else phase
         self.display.status.advance(self.schedule.policy_step, self.schedule.updates)

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
 from sheeprl.config.schema import Config
 from sheeprl.envs.pool import FinishedEpisode
 from sheeprl.envs.workers import EnvFailure
 from sheeprl.evaluation.episodes import play
+from sheeprl.nn.platform import Tensors
 from sheeprl.policy import Player
 from sheeprl.replay.sampler import Sampler
 from sheeprl.reporting.display import Display
@@ -45,7 +45,7 @@ class Reporter:
                 )
                 self.display.status.returns.append(total_reward)
 
-    def add_update(self, metrics: dict[str, Tensor], seconds: float) -> None:
+    def add_update(self, metrics: Tensors, seconds: float) -> None:
         self.journal.add_update(metrics, seconds)
 
     def report(self, sampler: Sampler, keep_if_best: Callable[[float], None]) -> None:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from sheeprl.config import merge
+from sheeprl.config.interpolation import resolve_key
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, get, put
-from sheeprl.config.validation import resolve_key, validate
+from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
 from sheeprl.replay.store import find_damage
 from sheeprl.runs.checkpoint import Checkpoint, Damaged

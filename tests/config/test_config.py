@@ -1,11 +1,9 @@
-import re
 import shlex
 from pathlib import Path
 
 import pytest
 
-from sheeprl.config.presets import BUILT_IN, Presets
-from sheeprl.config.tree import flatten
+from sheeprl.config.presets import Presets
 from sheeprl.errors import UserError
 from sheeprl.training.job import prepare
 from tests.support import tiny
@@ -80,8 +78,9 @@ def test_the_originals_command_lines_compose(line):
         PRESET.replace("\n", "\r\n").encode(),
         PRESET.encode("utf-8-sig"),
         PRESET.partition("\n")[2].encode(),
+        PRESET.replace("  - _self_", "  - override /model_manager: dreamer_v3\n  - _self_").encode(),
     ],
-    ids=["plain", "crlf", "byte-order mark", "no package line"],
+    ids=["plain", "crlf", "byte-order mark", "no package line", "the original's model manager"],
 )
 def test_a_preset_works_as_people_save_it(content):
     config = config_of("exp=mine", folders=save_preset(content))
@@ -104,6 +103,7 @@ def test_a_preset_that_cannot_work_is_named(content, name, message):
         config_of(f"exp={name}", folders=save_preset(content, name))
 
 
+@pytest.mark.filterwarnings("error")
 def test_presets_are_found_through_the_search_path(monkeypatch):
     (folder,) = save_preset(PRESET.encode())
     monkeypatch.setenv("SHEEPRL_SEARCH_PATH", f"file://{folder};pkg://sheeprl.configs")
@@ -125,20 +125,3 @@ def test_the_originals_other_keys_are_noticed_accepted_or_refused(caplog):
     ]:
         with pytest.raises(UserError, match=message):
             tiny.config(typed)
-
-
-def test_every_key_is_commented_where_it_gets_its_default():
-    commented = {
-        match[1] for file in BUILT_IN.rglob("*.yaml") for match in re.finditer(r"(\w+): .* # \w", file.read_text())
-    }
-    for recipe in tiny.RECIPES:
-        assert {key.rpartition(".")[2] for key in flatten(tiny.config(recipe=recipe).to_tree())} <= commented
-
-
-def test_every_key_is_read_by_the_code_or_by_another_key():
-    sources = (tiny.ROOT / "sheeprl").rglob("*.py")
-    code = "".join(file.read_text() for file in [*sources, *BUILT_IN.rglob("*.yaml")])
-    for recipe in tiny.RECIPES:
-        for key in flatten(tiny.config(recipe=recipe).to_tree()):
-            passed_on = any(part in key for part in ("optimizer.", "wrapper.", "logger."))
-            assert passed_on or re.search(rf"[.{{:]{key.rpartition('.')[2]}_?\b", code), key

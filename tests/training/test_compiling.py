@@ -88,7 +88,7 @@ def fail(update):
 )
 def test_a_graph_is_checked_before_use_and_its_warm_up_leaves_no_trace(capture, warning, recipe, caplog):
     (plain, batch), (graphed, _) = (tiny.agent_and_batch(recipe=recipe) for _ in range(2))
-    graphed.replay_updates(lambda update, state: GraphedUpdate(update, state, capture))
+    graphed.capture_update(lambda update, state: GraphedUpdate(update, state, capture))
     batches = [batch, batch | {"reward": -batch["reward"]}]
     torch.testing.assert_close(*([agent.update(b) for b in batches] for agent in (graphed, plain)), rtol=0, atol=0)
     assert tiny.same_weights(tiny.weights(graphed), tiny.weights(plain))

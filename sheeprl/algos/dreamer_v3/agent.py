@@ -11,12 +11,12 @@ from sheeprl.algos.dreamer_v3.behaviour import Behaviour
 from sheeprl.algos.dreamer_v3.networks import build_networks
 from sheeprl.algos.dreamer_v3.recipes import recipe_for
 from sheeprl.algos.dreamer_v3.returns import ReturnRange
-from sheeprl.algos.dreamer_v3.world_model import Tensors, flat_rows
+from sheeprl.algos.dreamer_v3.world_model import flat_rows
 from sheeprl.config.algo import AlgoConfig
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.platform import Platform, Tensors
 from sheeprl.seeds import derive_seed
 
 
@@ -110,7 +110,7 @@ class DreamerAgent:
             for name in names:
                 setattr(owner, name, wrap(getattr(owner, name)))
 
-    def replay_updates(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
+    def capture_update(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
         descents = self.steps.descents.values()
         if not all(descent.skips_on_device for descent in descents):
             raise UserError("the optimizer asks the host whether to step")

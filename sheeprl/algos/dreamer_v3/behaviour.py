@@ -12,6 +12,7 @@ from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 from sheeprl.algos.dreamer_v3.returns import lambda_returns, replay_returns
 from sheeprl.algos.dreamer_v3.state import State, over_steps
 from sheeprl.config.algo import AlgoConfig
+from sheeprl.nn.platform import Tensors
 
 
 class Dream(NamedTuple):
@@ -74,7 +75,7 @@ class Behaviour:
         targets = torch.stack([returns.flatten(), slow_values.flatten()], -1)
         return (weights.flatten() * self.networks.critic.loss(logits, targets)).mean()
 
-    def replay_critic_loss(self, states: State, batch: dict[str, Tensor], dream: Dream) -> Tensor:
+    def replay_critic_loss(self, states: State, batch: Tensors, dream: Dream) -> Tensor:
         """The critic's loss on the real rewards of a [T, B] batch, bootstrapped from each row's imagined return."""
         bootstrap = dream.returns[0].detach().view_as(batch["reward"])
         returns, counts = replay_returns(batch, bootstrap, self.config.gamma, self.config.lmbda)

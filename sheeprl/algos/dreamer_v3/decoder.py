@@ -12,6 +12,7 @@ from sheeprl.config.algo import Network
 from sheeprl.envs.fields import ImageField, VectorField
 from sheeprl.envs.rows import observation_key
 from sheeprl.nn.cpu import summed_in_slices
+from sheeprl.nn.platform import Tensors
 from sheeprl.nn.style import Style
 from sheeprl.nn.two_hot import symexp
 
@@ -65,7 +66,7 @@ class ImageDecoder(nn.Module):
     def forward(self, state: State) -> Tensor:
         return self._image(self.projection(state))
 
-    def loss(self, state: State, rows: dict[str, Tensor]) -> Tensor:
+    def loss(self, state: State, rows: Tensors) -> Tensor:
         """Squared error, summed over everything."""
         target, weights = observations.pixels(rows, self.fields), list(self.convs.parameters())
         return summed_in_slices(self._squared_error, self.projection(state), target, weights, self.largest_activation)
@@ -85,7 +86,7 @@ class Decoder(nn.Module):
         self.image, self.vector_fields = image, vectors
         self.vector = Head(style, size, shape, sum(field.size for field in vectors)) if vectors else None
 
-    def loss(self, state: State, rows: dict[str, Tensor]) -> Tensor:
+    def loss(self, state: State, rows: Tensors) -> Tensor:
         """Squared error, summed over elements and averaged over the N rows."""
         total = self.image.loss(state, rows) if self.image else state.h.new_zeros(())
         if self.vector:
@@ -93,7 +94,7 @@ class Decoder(nn.Module):
             total = total + (self.vector(state) - target).square().sum()
         return total / len(state.h)
 
-    def predict(self, state: State) -> dict[str, Tensor]:
+    def predict(self, state: State) -> Tensors:
         """The decoded observations, in the form that rows have."""
         parts: list[tuple[ImageField | VectorField, Tensor]] = []
         if self.image:

@@ -11,6 +11,7 @@ from sheeprl.config.algo import Network
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.fields import ImageField
 from sheeprl.nn.cpu import in_slices
+from sheeprl.nn.platform import Tensors
 from sheeprl.nn.style import Style
 
 MakeConv = Callable[..., nn.Module]
@@ -29,7 +30,7 @@ class ImageEncoder(nn.Module):
         self.size = (side >> len(channels)) ** 2 * channels[-1]
         self.largest_activation = (side // 2) ** 2 * channels[0]
 
-    def forward(self, rows: dict[str, Tensor]) -> Tensor:
+    def forward(self, rows: Tensors) -> Tensor:
         return in_slices(self.encode, observations.pixels(rows, self.fields), self.largest_activation)
 
     def encode(self, pixels: Tensor) -> Tensor:
@@ -44,7 +45,7 @@ class Encoder(nn.Module):
         self.vector = style.blocks(inputs, shape.dense_units, shape.mlp_layers) if inputs else None
         self.size = (image.size if image else 0) + (shape.dense_units if inputs else 0)
 
-    def forward(self, rows: dict[str, Tensor]) -> Tensor:
+    def forward(self, rows: Tensors) -> Tensor:
         """N rows -> [N, size]."""
         parts = [self.image(rows)] if self.image else []
         if self.vector:

@@ -12,10 +12,11 @@ from sheeprl.algos.dreamer_v3.heads import LegalHead, ScalarHead
 from sheeprl.algos.dreamer_v3.recipes import Recipe, recipe_for
 from sheeprl.algos.dreamer_v3.rssm import RSSM
 from sheeprl.algos.dreamer_v3.state import State, concatenate
-from sheeprl.algos.dreamer_v3.world_model import Tensors, WorldModel
+from sheeprl.algos.dreamer_v3.world_model import WorldModel
 from sheeprl.config.algo import AlgoConfig
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.one_hot import OneHot
+from sheeprl.nn.platform import Tensors
 from sheeprl.seeds import derive_seed
 
 

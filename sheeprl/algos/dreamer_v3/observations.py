@@ -7,12 +7,13 @@ from torch import Tensor
 
 from sheeprl.envs.fields import ImageField, VectorField
 from sheeprl.envs.rows import observation_key
+from sheeprl.nn.platform import Tensors
 from sheeprl.nn.two_hot import symlog
 
 _LEAST_SIDE = 4
 
 
-def pixels(rows: dict[str, Tensor], fields: Sequence[ImageField]) -> Tensor:
+def pixels(rows: Tensors, fields: Sequence[ImageField]) -> Tensor:
     """The images, joined along their channels and still uint8."""
     parts = [rows[observation_key(field.key)] for field in fields]
     return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
@@ -26,7 +27,7 @@ def unscaled(image: Tensor) -> Tensor:
     return ((image + 0.5) * 255).round().clamp(0, 255).to(torch.uint8)
 
 
-def squashed_vector(rows: dict[str, Tensor], fields: Sequence[VectorField]) -> Tensor:
+def squashed_vector(rows: Tensors, fields: Sequence[VectorField]) -> Tensor:
     return symlog(torch.cat([rows[observation_key(field.key)] for field in fields], -1))
 
 

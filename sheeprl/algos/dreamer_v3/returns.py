@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sheeprl.config.algo import Moments
+from sheeprl.nn.platform import Tensors
 
 
 def lambda_returns(rewards: Tensor, discounts: Tensor, values: Tensor, lambdas: Tensor | float) -> Tensor:
@@ -18,7 +19,7 @@ def lambda_returns(rewards: Tensor, discounts: Tensor, values: Tensor, lambdas: 
     return torch.stack(returns[:0:-1])
 
 
-def replay_returns(batch: dict[str, Tensor], bootstrap: Tensor, gamma: float, lmbda: float) -> tuple[Tensor, Tensor]:
+def replay_returns(batch: Tensors, bootstrap: Tensor, gamma: float, lmbda: float) -> tuple[Tensor, Tensor]:
     """Lambda returns of a [T, B] batch's real rewards, and which of them count. Both are [T - 1, B].
 
     An episode's last row has no next one to learn from, and the row before it bootstraps fully.

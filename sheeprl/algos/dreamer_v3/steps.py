@@ -10,9 +10,7 @@ from sheeprl.config.algo import Algo2023, Algo2025
 from sheeprl.config.targets import accepts, instantiate, locate
 from sheeprl.errors import UserError
 from sheeprl.nn.descent import Descent
-from sheeprl.nn.platform import Platform
-
-Norms = dict[str, Tensor]
+from sheeprl.nn.platform import Platform, Tensors
 
 
 class SeparateSteps:
@@ -33,7 +31,7 @@ class SeparateSteps:
         self.pending = self.descents["world_model"].minimize(loss)
         return states.detach()
 
-    def after_behaviour(self, actor_loss: Tensor, critic_loss: Tensor, replay_loss: Tensor) -> tuple[Tensor, Norms]:
+    def after_behaviour(self, actor_loss: Tensor, critic_loss: Tensor, replay_loss: Tensor) -> tuple[Tensor, Tensors]:
         """Returns whether every step was taken, and the gradient norms. A skipped step skips those after it."""
         taken, norms = self.pending
         taken, actor_norm = self.descents["actor"].minimize(actor_loss, taken, keep_graph=self.shares_graph)
@@ -53,7 +51,7 @@ class JointStep:
         self.pending = [loss]
         return states
 
-    def after_behaviour(self, actor_loss: Tensor, critic_loss: Tensor, replay_loss: Tensor) -> tuple[Tensor, Norms]:
+    def after_behaviour(self, actor_loss: Tensor, critic_loss: Tensor, replay_loss: Tensor) -> tuple[Tensor, Tensors]:
         behaviour = self.scales.policy * actor_loss + self.scales.value * critic_loss + replay_loss
         return self.descents["all"].minimize(self.pending.pop() + behaviour)
 

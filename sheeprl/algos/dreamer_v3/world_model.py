@@ -12,8 +12,7 @@ from sheeprl.algos.dreamer_v3.heads import ContinueHead, LegalHead, ScalarHead
 from sheeprl.algos.dreamer_v3.rssm import RSSM
 from sheeprl.algos.dreamer_v3.state import State
 from sheeprl.nn.categorical import entropy, kl_divergence
-
-Tensors = dict[str, Tensor]
+from sheeprl.nn.platform import Tensors
 
 
 @dataclass(frozen=True)

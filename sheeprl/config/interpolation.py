@@ -1,0 +1,48 @@
+"""Putting values in place of `${...}`, with the resolvers that the presets use."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from sheeprl.config.original_keys import drop_keys_without_effect
+from sheeprl.config.tree import Tree
+from sheeprl.errors import UserError
+
+
+def _split_dmc_id(id: str) -> list[str]:
+    """Two domains have underscores of their own."""
+    match = re.fullmatch(r"(ball_in_cup|point_mass|humanoid_CMU|[^_]*)_?(.*)", id)
+    assert match is not None
+    return list(match.groups())
+
+
+OmegaConf.register_new_resolver("file_name", lambda text: re.sub(r'[/\\:*?"<>|]', "_", str(text)), replace=True)
+OmegaConf.register_new_resolver("dmc_domain", lambda id: _split_dmc_id(id)[0], replace=True)
+OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], replace=True)
+
+
+def resolve(source: Tree) -> Tree:
+    """A new tree with values in place of interpolations. The original's keys without effect leave `source` too."""
+    drop_keys_without_effect(source)
+    with _plain_errors():
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(source), resolve=True, throw_on_missing=True)
+    return resolved
+
+
+def resolve_key(source: Tree, key: str) -> Any:
+    with _plain_errors():
+        return OmegaConf.select(OmegaConf.create(source), key, throw_on_missing=True)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key} has no value. Set it: {error.full_key}=...") from error
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key} cannot be resolved: {str(error).splitlines()[0]}") from error
