@@ -1,6 +1,7 @@
 """A trained agent, ready to act."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from sheeprl.config.validation import validate
 from sheeprl.envs import rows
 from sheeprl.envs.build import build_env
 from sheeprl.envs.codec import Codec
+from sheeprl.envs.fields import Mismatch
 from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
 from sheeprl.nn.platform import Platform, choose_device
@@ -75,14 +77,16 @@ class Policy:
 
     def __call__(self, observation: Any, greedy: bool | None = None) -> Any:
         """The action for one env. `greedy` overrides what `load` was given."""
-        return self._act([self._player.codec.encode(observation)], False, greedy)[0]
+        with _callers_mistakes():
+            return self._act([self._player.codec.encode(observation)], False, greedy)[0]
 
     def batch(self, observations: Any, reset: Any = False, greedy: bool | None = None) -> Any:
         """The actions for a vector env, batched as it takes them.
 
         `reset` is True for each env whose observation is the first of an episode.
         """
-        return _batched(self._act(self._player.codec.encode_batch(observations), np.asarray(reset), greedy))
+        with _callers_mistakes():
+            return _batched(self._act(self._player.codec.encode_batch(observations), np.asarray(reset), greedy))
 
     def make_env(self) -> gym.Env:
         """The env as it was trained on, with its action repeat, time limit and Atari steps."""
@@ -91,6 +95,17 @@ class Policy:
     def _act(self, observations: list[Arrays], is_first: np.ndarray | bool, greedy: bool | None) -> list[Any]:
         actions = self._player.act(observations, is_first, self._greedy if greedy is None else greedy)
         return [self._player.codec.actions.decode(action) for action in actions]
+
+
+@contextmanager
+def _callers_mistakes() -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as mismatch:
+        raise UserError(
+            f"The observation does not fit the policy: {mismatch.finding}. Give policy() one observation of "
+            "policy.make_env(), without reset()'s info, and policy.batch() those of a vector env."
+        ) from mismatch
 
 
 def load_policy(path: str | Path, device: str | torch.device, greedy: bool) -> Policy:

@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 
+from sheeprl.evaluation import episodes
 from sheeprl.reporting.history import History
 from tests.support import tiny
 
@@ -21,7 +22,8 @@ MISTAKES = [
     (["exp=dreamer_v3_cartpol"], "Did you mean dreamer_v3_cartpole?"),
     (["algo=ppo"], "no preset algo=ppo"),
     (["env.id=CartPol-v1"], "Did you mean CartPole-v1?"),
-    (["env.id=nowhere:X-v0"], "module nowhere"),
+    (["env.id=nowhere:X-v0"], "module nowhere, which is not installed or in this folder. Run from the folder"),
+    (["env.id=json:Unregistered"], "env.wrapper._target_=module.Class"),
     (["env.id=CartPole-v1", "env=atari"], "Add env=gym"),
     (["env=dmc", "env.id=walker_wlak", "env.sync_env=False"], "Did you mean walker_walk?"),
     (["env.wrapper.sutton=True"], "takes no argument sutton"),
@@ -33,6 +35,7 @@ MISTAKES = [
     (["algo.mlp_keys.encoder=state"], "algo.mlp_keys.encoder=[state]"),
     (["seed=1,2"], "Add -m"),
     (["seed", "1"], "key=value"),
+    (["logs/runs/my_run"], "checkpoint.resume_from= to train on"),
     (["--sweep"], "Unrecognized arguments"),
     (["seed=${nothing}"], "cannot be resolved"),
     (["eval.stop_at_return=3"], "Set eval.every"),
@@ -84,7 +87,7 @@ def test_cfg_prints_the_config(command):
 
 
 def test_odd_text_in_folders_and_ids_works_and_prints_as_typed(command):
-    odd = ["log_root=my [bold] runs/é", "env.id=Mon [red]Env/v0: é", *tiny.own_env("Counter")]
+    odd = ["log_root=my [bold] runs/é", *tiny.own_env("Counter"), "env.id=Mon [red]Env/v0: é"]
     ended = command(*tiny.arguments(*odd))
     assert "Mon [red]Env/v0: é x 2" in ended.out and "my [bold] runs/é/dreamer_v3/Mon [red]Env_v0_ é/" in ended.out
     _, argument = shlex.split(ended.out.partition("Evaluate with: ")[2])
@@ -131,3 +134,9 @@ def test_a_sweep_gives_each_run_its_own_folder(command):
 def test_a_sweep_runs_through_the_submitit_launcher(command):
     assert command("-m", "hydra/launcher=submitit_local", *tiny.arguments("seed=0,1")).code == 0
     assert len(list(Path("logs").rglob("ckpt_60_0.ckpt"))) == 2
+
+
+def test_an_evaluation_that_may_never_end_says_how_to_limit_it(command, monkeypatch):
+    monkeypatch.setattr(episodes, "_LONG_EPISODE", 3)
+    ended = command(*tiny.arguments("algo.total_steps=24", "algo.run_test=True"))
+    assert ended.code == 0 and ended.err.count("set env.max_episode_steps") == 1

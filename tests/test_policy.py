@@ -45,6 +45,13 @@ def test_a_batched_call_resets_only_the_envs_in_its_mask():
     np.testing.assert_allclose(policy(observations[1]), first[1], atol=1e-5)
 
 
+def test_a_wrong_observation_is_blamed_on_the_call_and_not_on_the_env():
+    policy = sheeprl.load(tiny.train("algo.total_steps=4"))
+    for wrong in (policy.make_env().reset(), np.zeros((3, 4))):
+        with pytest.raises(ValueError, match=r"does not fit the policy: 'state' .* policy\.batch"):
+            policy(wrong)
+
+
 def test_train_works_off_the_main_thread_as_in_a_notebook_or_a_server():
     with ThreadPoolExecutor() as pool:
         assert tiny.last_checkpoint(pool.submit(tiny.train).result())["updates"] == 10

@@ -49,6 +49,10 @@ def parse(arguments: Sequence[str]) -> Overrides:
         key, equals, text = argument.lstrip("+~").partition("=")
         if argument.startswith("~"):
             overrides.values[key] = _REMOVE
+        elif not equals and "/" in key:
+            raise UserError(
+                f"{argument} needs a key: checkpoint_path= to evaluate it, or checkpoint.resume_from= to train on."
+            )
         elif not equals or not key:
             raise UserError(f"Cannot read {argument!r}. Settings are typed as key=value, with no spaces around the =.")
         elif key.startswith(("hydra.", "hydra/")):

@@ -33,7 +33,10 @@ def import_users_module(module: str, setting: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-        raise UserError(f"{setting} names the module {module}, which is not installed or in this folder.") from error
+        raise UserError(
+            f"{setting} names the module {module}, which is not installed or in this folder. "
+            "Run from the folder that holds it, or add that folder to PYTHONPATH."
+        ) from error
 
 
 def accepts(function: Callable[..., Any], argument: str) -> bool:

@@ -14,6 +14,20 @@ from sheeprl.errors import UserError
 READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+class Mismatch(UserError):
+    """An observation is not what its space says."""
+
+    def __init__(self, finding: str) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return (
+            f"The env breaks its declared observation_space: {self.finding}. "
+            "Make the space and what reset() and step() return agree."
+        )
+
+
 class NotFinite(ValueError):
     """An env gave NaN or infinity."""
 
@@ -28,7 +42,7 @@ class Field:
         try:
             value = to_array(at(observation, self.place))
         except (LookupError, TypeError, ValueError) as error:
-            raise self.mismatch(f"cannot be read ({error!r})") from error
+            raise self.mismatch(f"cannot be read from this {type(observation).__name__} ({error!r})") from error
         if value.dtype.kind not in "biuf":
             raise self.mismatch(f"is not numeric ({value.dtype})")
         if value.shape != self.given_shape and value.squeeze().shape != tuple(n for n in self.given_shape if n != 1):
@@ -37,11 +51,8 @@ class Field:
             raise NotFinite(f"the observation {self.key!r} is NaN or infinite")
         return value.reshape(self.given_shape)
 
-    def mismatch(self, how: str) -> UserError:
-        return UserError(
-            f"The env breaks its declared observation_space: {self.key!r} {how}. "
-            "Make the space and what reset() and step() return agree."
-        )
+    def mismatch(self, how: str) -> Mismatch:
+        return Mismatch(f"{self.key!r} {how}")
 
 
 @dataclass(frozen=True)

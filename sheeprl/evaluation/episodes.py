@@ -1,6 +1,7 @@
 """Playing episodes with a policy that does not learn."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ from sheeprl.envs.workers import Worker, start_worker
 from sheeprl.policy import Player
 from sheeprl.reporting.dreams import DREAM_STEPS
 
+log = logging.getLogger(__name__)
+
+_LONG_EPISODE = 30_000  # steps; Atari's limit is 27,000
 # A user's env may hold a port or a rig, and so allow only one.
 _ALLOW_MANY_INSTANCES = ("sheeprl.envs.suites.atari.make", "sheeprl.envs.suites.dmc.make")
 
@@ -90,5 +94,9 @@ def _episode(env: Worker, player: Player, greedy: bool, results: Results, index:
         outcome = env.receive()
         results.returns[index] += outcome.reward
         results.lengths[index] += 1
+        if results.lengths[index] == _LONG_EPISODE:
+            log.warning(
+                "An episode has lasted %d steps. If this env never ends, set env.max_episode_steps.", _LONG_EPISODE
+            )
         if index == 0 and len(results.opening) < DREAM_STEPS:
             results.opening.append(rows.make_row(outcome.observation, action, outcome.reward, False, False))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from sheeprl.nn.cpu import worth_a_shortcut
 
@@ -57,4 +58,4 @@ def _double(small: Tensor, weight: Tensor) -> Tensor:
 
 
 def _weight_gradient(large: Tensor, weight: Tensor, small: Tensor) -> Tensor:
-    return torch.nn.grad.conv2d_weight(large, weight.shape, small, stride=2, padding=1)
+    return conv2d_weight(large, weight.shape, small, stride=2, padding=1)

@@ -20,6 +20,9 @@ def advice(config: Config, ranks: int, resources: Resources) -> Iterator[str]:
         yield f"buffer.size={size} holds only {size / steps:.2%} of the run. Raise buffer.size toward algo.total_steps."
     if "NoFrameskip" in config.env.id and config.env.action_repeat == 1:
         yield f"With env.action_repeat=1, {config.env.id} learns far more slowly. Use env.action_repeat=4."
+    target = config.env.wrapper["_target_"]
+    if config.env.id == "CartPole-v1" and not target.startswith("sheeprl.") and "id" not in config.env.wrapper:
+        yield f"{target} is filed and plotted as the default env.id, CartPole-v1. Give it an env.id of its own."
     if config.fabric.strategy == "ddp" and ranks == 1:
         yield "fabric.strategy=ddp gains nothing on one device. Leave it out, or raise fabric.devices."
     if resources.unused_gpu:

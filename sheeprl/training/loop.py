@@ -84,13 +84,13 @@ class Loop:
             self.health.check()
         if self.reporter:
             self.reporter.add_update(metrics, time.perf_counter() - started)
-        self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
         if not self.has_updated:
             self.has_updated = True
             self.display.status.restart_clock()
         self.agree([])
 
     def report(self) -> None:
+        self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
         if self.reporter:
             self.reporter.report(self.sampler, self.saver.keep_if_best)
         if self.config.eval.every:

@@ -21,6 +21,18 @@ def test_plain_lines_keep_coming_and_moving_within_one_burst_of_updates(monkeypa
     assert re.search(r"\d updates/s \| return .* \| ETA 0:00:0\d", printed) and "\x1b" not in printed
 
 
+def test_the_final_test_is_shown_with_the_final_counts(monkeypatch):
+    seen, during = {}, display.Display.during
+
+    def watched(screen, phase):
+        seen[phase] = screen.status.step, screen.status.updates
+        return during(screen, phase)
+
+    monkeypatch.setattr(display.Display, "during", watched)
+    tiny.train("algo.run_test=True")
+    assert seen["evaluating"] == (60, 10)
+
+
 @pytest.mark.parametrize("columns", [80, 200])
 def test_the_live_display_fits_the_terminal_in_two_lines(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
@@ -41,6 +53,8 @@ def test_the_live_display_fits_the_terminal_in_two_lines(columns, monkeypatch):
         (["algo.total_steps=1e6"], {}, ["only 0.10% of the run"]),
         (["env=atari", "env.action_repeat=1"], {}, ["env.action_repeat=4"]),
         (["fabric.strategy=ddp"], {}, ["gains nothing on one device"]),
+        (["env.wrapper._target_=maze.Maze"], {}, ["an env.id of its own"]),
+        (["env.wrapper._target_=maze.Maze", "env.id=Maze"], {}, []),
         ([], {"unused_gpu": True}, ["fabric.accelerator=gpu"]),
         ([], {"free_disk": 10, "free_memory": 10}, ["the disk has 10 bytes"]),
         (["buffer.memmap=False"], {"free_memory": 10}, ["10 bytes of RAM"]),

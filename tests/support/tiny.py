@@ -54,7 +54,11 @@ def config(*overrides, recipe="2023"):
 
 def own_env(name, **settings):
     """The overrides for an env of `tests.support.envs`."""
-    return [f"env.wrapper._target_=tests.support.envs.{name}", *(f"env.wrapper.{k}={v}" for k, v in settings.items())]
+    return [
+        f"env.id={name}",
+        f"env.wrapper._target_=tests.support.envs.{name}",
+        *(f"env.wrapper.{k}={v}" for k, v in settings.items()),
+    ]
 
 
 def train(*overrides, recipe="2023"):

@@ -39,5 +39,5 @@ def find_spec(id: str) -> EnvSpec:
         return gym.registry[name]
     if "ale_py" not in sys.modules and (name.startswith("ALE/") or "NoFrameskip" in name):
         raise UserError(f"env.id={id} looks like an Atari game. Add env=atari.")
-    own = "" if colon else " An env of your own is env.id=module:Id-v0."
+    own = " Your own is env.id=module:Id-v0 if the module registers it, else env.wrapper._target_=module.Class."
     raise UserError(f"env.id={id} is not a registered env.{did_you_mean(name, gym.registry)}{own}")
