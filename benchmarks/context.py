@@ -16,8 +16,8 @@ PRESET = (
     "env.num_envs=4 env.sync_env=True algo.dense_units=32 algo.mlp_layers=1 algo.world_model.stochastic_size=4 "
     "algo.world_model.recurrent_model.recurrent_state_size=64 algo.per_rank_sequence_length=8 algo.horizon=3 "
     "algo.gamma=0.8 algo.optimizer.lr=3e-3 algo.optimizer.warmup=20 algo.loss_scales.observation=10 "
-    "algo.world_model.kl_free_nats=0 algo.actor.ent_coef=1e-2 "
-    "algo.replay_ratio=0.25 algo.learning_starts=256 algo.total_steps=3000 algo.run_test=False"
+    "algo.world_model.kl_free_nats=0 algo.actor.ent_coef=0.05 "
+    "algo.replay_ratio=0.25 algo.learning_starts=256 algo.total_steps=5000 algo.run_test=False"
 )
 
 

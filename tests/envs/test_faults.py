@@ -38,7 +38,7 @@ def stored_rows(run):
 def test_a_failed_env_is_rebuilt_with_one_warning_and_its_episode_is_cut(fault, sync, message, capsys):
     run = tiny.train(*faulty(fault, sync))
     (warning,) = capsys.readouterr().err.splitlines()
-    assert message in warning and warning.startswith("Env 0 (CartPole-v1) failed at policy step 23")
+    assert message in warning and warning.startswith("Env 0 (Faulty) failed at policy step 23")
     rows = stored_rows(run)
     assert len(rows["step"]) == 60 and np.isfinite(rows["step"]).all() and np.isfinite(rows["reward"]).all()
     assert rows["step"][20:24].tolist() == [0, 1, 0, 1] and rows["is_first"][22]
