@@ -40,12 +40,13 @@ def test_tanh():
     assert_same(cpu.tanh, torch.tanh, (128, 128))
 
 
-@pytest.mark.parametrize("last", [False, True])
-def test_convolutions_of_a_few_channels(last):
-    halve, double = StridedConv(Recipe2023.base_style, 3, 5, last), TransposedConv(Recipe2023.base_style, 5, 3, last)
+@pytest.mark.parametrize(("channels", "last"), [(1, True), (3, True), (4, False)])
+def test_convolutions_of_a_few_channels(channels, last):
+    style = Recipe2023.base_style
+    halve, double = StridedConv(style, channels, 5, last), TransposedConv(style, 5, channels, last)
 
     def stock(function, weight, bias):
         return lambda x: function(x.permute(0, 3, 1, 2), weight, bias, stride=2, padding=1).permute(0, 2, 3, 1)
 
-    assert_same(halve, stock(F.conv2d, halve.weight, halve.bias), (8, 24, 32, 3))
+    assert_same(halve, stock(F.conv2d, halve.weight, halve.bias), (32, 24, 32, channels))
     assert_same(double, stock(F.conv_transpose2d, double.weight.transpose(0, 1), double.bias), (8, 24, 32, 5))
