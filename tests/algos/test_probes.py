@@ -4,6 +4,7 @@ import shlex
 from statistics import fmean
 
 import pytest
+import torch
 
 import sheeprl
 from sheeprl.algos.dreamer_v3.state import State
@@ -48,6 +49,7 @@ def mean_return(policy):
     return fmean(returns)
 
 
+@torch.no_grad()
 def first_value(policy):
     policy.reset()
     policy(policy.make_env().reset(seed=0)[0])

@@ -55,7 +55,8 @@ def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe
         ended = command(f"checkpoint.resume_from={run}", f"algo.total_steps={total}", f"algo.compile.enabled={enabled}")
         assert (ended.code, ended.err) == (0, "")
         assert command(f"checkpoint_path={run}", "episodes=1", entry="evaluate").code == 0
-    assert phases == {"prefill", "compiling", "training"} and tiny.last_checkpoint(run)["updates"] == 7
+    assert phases == {"starting", "prefill", "compiling", "training"}
+    assert tiny.last_checkpoint(run)["updates"] == 7
 
 
 @slow
