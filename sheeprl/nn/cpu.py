@@ -8,21 +8,20 @@ from torch import Tensor
 
 CACHED_FLOATS = 2**19  # an activation of this size stays in cache from one layer to the next
 IMAGE_FLOATS = 2**20  # the same for conv stacks, whose kernels need more work per call
-_MIN_FLOATS_FOR_SHORTCUT = 2**14  # below this, more calls from Python cost more than they save
 
 
 def is_float32_cpu(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
-def worth_a_shortcut(x: Tensor) -> bool:
-    """Whether several fast kernels beat one slow one on `x`. The compiler makes kernels of its own."""
-    return x.numel() >= _MIN_FLOATS_FOR_SHORTCUT and is_float32_cpu(x) and not torch.compiler.is_compiling()
+def worth_a_shortcut(x: Tensor, least_floats: int = 2**14) -> bool:
+    """Whether `x` is large enough for several fast kernels to beat one slow one. The compiler makes its own."""
+    return x.numel() >= least_floats and is_float32_cpu(x) and not torch.compiler.is_compiling()
 
 
 def tanh(x: Tensor) -> Tensor:
     """Torch leaves tanh to MKL, where it can take four times as long as a sigmoid."""
-    return (2 * (2 * x).sigmoid_()).sub_(1) if worth_a_shortcut(x) else x.tanh()
+    return (2 * (2 * x).sigmoid_()).sub_(1) if worth_a_shortcut(x, 2**15) else x.tanh()
 
 
 def in_slices(function: Callable[[Tensor], Tensor], x: Tensor, floats_per_row: int) -> Tensor:

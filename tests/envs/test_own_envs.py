@@ -45,6 +45,14 @@ def test_a_module_in_the_current_folder_is_found_by_async_workers():
     assert {episode["length"] for episode in tiny.episodes(run)} == {5}
 
 
+def test_a_worker_does_not_warn_when_a_module_registers_its_env_a_second_time(capfd):
+    source = "import gymnasium\nfrom tests.support.envs import Counter\ngymnasium.register('Twice-v0', 'twice:Counter')"
+    Path("twice.py").write_text(source)
+    for sync in (True, False):  # the first run registers it in this process
+        tiny.train(f"env.id={'twice:' * sync}Twice-v0", f"env.sync_env={sync}", "algo.total_steps=24")
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.slow
 def test_a_script_without_a_main_guard_trains_its_own_class_in_async_workers_twice():
     script = f"""

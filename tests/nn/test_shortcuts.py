@@ -37,7 +37,7 @@ def test_layer_norm_over_a_few_units(units, rows):
 
 
 def test_tanh():
-    assert_same(cpu.tanh, torch.tanh, (128, 128))
+    assert_same(cpu.tanh, torch.tanh, (256, 128))
 
 
 @pytest.mark.parametrize(("channels", "last"), [(1, True), (3, True), (4, False)])

@@ -42,6 +42,7 @@ class Behaviour:
 
     def imagine(self, start: State, is_terminal: Tensor, action_noise: Tensor, latent_noise: Tensor) -> Dream:
         model, critic, horizon = self.networks.world_model, self.networks.critic, self.config.horizon
+        value_bins, reward_bins = self.config.critic.bins, self.config.world_model.reward_model.bins
         states, decisions = [start.detach()], []
         with _frozen(model):
             for noise in zip(action_noise, latent_noise, strict=True):
@@ -49,15 +50,15 @@ class Behaviour:
                 states.append(state)
                 decisions.append(decision)
             # One pass of the critic serves its own loss, the returns and the actor's baseline.
-            value_logits = over_steps(critic, states[:-1])
+            value_logits = over_steps(critic, states[:-1], value_bins)
             with torch.set_grad_enabled(self.through_dynamics):
                 values = torch.cat([critic.two_hot.mean(value_logits), critic.predict(states[-1])]).view(
                     horizon + 1, -1
                 )
-                rewards = over_steps(model.reward.predict, states[1:]).view(horizon, -1)
+                rewards = over_steps(model.reward.predict, states[1:], reward_bins).view(horizon, -1)
             discounts = model.continues.discounts(states, is_terminal)
         with torch.no_grad():
-            slow_values = over_steps(self.networks.slow_critic.predict, states[:-1]).view(horizon, -1)
+            slow_values = over_steps(self.networks.slow_critic.predict, states[:-1], value_bins).view(horizon, -1)
         returns = lambda_returns(rewards, discounts[1:], values[1:], self.config.lmbda)
         joined = Decision(*(torch.cat(parts) for parts in zip(*decisions, strict=True)))
         return Dream(joined, value_logits, values[:-1], slow_values, returns, discounts[:-1].cumprod(0))

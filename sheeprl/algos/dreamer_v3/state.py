@@ -12,8 +12,6 @@ from sheeprl.nn.cpu import CACHED_FLOATS, is_float32_cpu
 from sheeprl.nn.one_hot import OneHot
 from sheeprl.nn.style import Style
 
-_WIDEST_OUTPUT = 256  # of a head: about the usual number of two-hot bins
-
 
 class State(NamedTuple):
     h: Tensor  # [N, recurrent size]
@@ -42,10 +40,10 @@ def concatenate(states: Sequence[State]) -> State:
     return State(torch.cat([state.h for state in states]), one_hot.concatenate([state.z for state in states]))
 
 
-def over_steps(function: Callable[[State], Tensor], states: Sequence[State]) -> Tensor:
+def over_steps(function: Callable[[State], Tensor], states: Sequence[State], bins: int = 1) -> Tensor:
     """`function` of every step's rows, joined. On a CPU it takes only as many steps at once as stay in cache."""
     h = states[0].h
-    at_once = max(1, CACHED_FLOATS // (len(h) * max(h.shape[1], _WIDEST_OUTPUT))) if is_float32_cpu(h) else len(states)
+    at_once = max(1, CACHED_FLOATS // (len(h) * max(h.shape[1], bins))) if is_float32_cpu(h) else len(states)
     return torch.cat([function(concatenate(states[t : t + at_once])) for t in range(0, len(states), at_once)])
 
 
