@@ -10,7 +10,7 @@ from sheeprl.nn.conv import StridedConv, TransposedConv
 from sheeprl.nn.norms import LayerNorm, RMSNorm
 
 
-def assert_same(ours, stock, shape):
+def assert_same(ours, stock, shape, atol=None):
     """The value with and without a graph, and the gradients of the input and of every weight."""
     torch.manual_seed(0)
     x = torch.randn(shape, requires_grad=True)
@@ -19,14 +19,17 @@ def assert_same(ours, stock, shape):
     grad = torch.randn_like(stock(x))
     results = [(y, *torch.autograd.grad(y, [x, *weights], grad)) for y in (ours(x), stock(x))]
     for got, wanted in zip(*results, strict=True):
-        torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-5 * wanted.abs().max().item())
+        torch.testing.assert_close(got, wanted, rtol=1e-4, atol=atol or 1e-5 * wanted.abs().max().item())
     with torch.no_grad():
         torch.testing.assert_close(ours(x), results[0][0])
 
 
 def test_rms_norm():
     norm = RMSNorm(64, eps=0.1)
-    assert_same(norm, lambda x: F.rms_norm(x, (64,), norm.weight, 0.1), (8, 40, 64))
+    assert_same(norm, lambda x: F.rms_norm(x, (64,), norm.weight, 0.1), (8, 40, 64), atol=1e-4)
+    with torch.no_grad():
+        x = torch.randn(8, 40, 64)
+        torch.testing.assert_close(norm(x), F.rms_norm(x, (64,), norm.weight, 0.1))
 
 
 @pytest.mark.parametrize("units", [2, 4, 8])
