@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 
-import sheeprl
 from sheeprl.replay.store import Store
 from sheeprl.reporting.history import History
 from sheeprl.runs.folder import RunFolder
@@ -172,13 +171,3 @@ def test_init_from_starts_a_new_run_from_the_weights_alone(command):
 def test_a_timer_saves_in_mid_burst():
     run = tiny.train(*BURSTS, "algo.total_steps=24", "checkpoint.every_minutes=1e-9", "checkpoint.keep_last=null")
     assert len(RunFolder(run).checkpoints()) == 12
-
-
-@pytest.mark.parametrize("fixture", ["dreamer_v3", "dreamer_v3_5"])
-def test_a_format_1_run_resumes_and_acts(fixture, capsys):
-    run = Path(shutil.copytree(tiny.ROOT / "tests/runs/format_1" / fixture, "run"))
-    before = tiny.last_checkpoint(run)
-    assert sheeprl.load(run)([0, 0, 0, 0]) in (0, 1)
-    after = tiny.last_checkpoint(tiny.resume(run, "algo.total_steps=80"))
-    assert "refills" not in capsys.readouterr().err
-    assert (before["format_version"], before["updates"], after["updates"]) == (1, 10, 15)

@@ -1,0 +1,173 @@
+# The values in effect. Editing this file changes nothing: a resume reads the checkpoint's own config,
+# and takes changes as key=value on the command line.
+seed: 42
+num_threads: 1
+dry_run: false
+float32_matmul_precision: high
+torch_use_deterministic_algorithms: false
+torch_backends_cudnn_benchmark: true
+torch_backends_cudnn_deterministic: false
+log_root: logs/runs
+root_dir: .
+exp_name: dreamer_v3_Slider
+run_name: pixels_2023
+algo:
+  name: dreamer_v3
+  total_steps: 64
+  learning_starts: 20
+  replay_ratio: 1.5
+  per_rank_batch_size: 3
+  per_rank_sequence_length: 5
+  per_rank_pretrain_steps: 0
+  replay_context: 0
+  train_between_episodes: false
+  run_test: false
+  gamma: 0.996996996996997
+  lmbda: 0.95
+  horizon: 3
+  unimix: 0.01
+  dense_units: 8
+  mlp_layers: 1
+  cnn_channels_multiplier: 2
+  dense_act: torch.nn.SiLU
+  cnn_act: torch.nn.SiLU
+  cnn_keys:
+    encoder: null
+    decoder: null
+  mlp_keys:
+    encoder: null
+    decoder: null
+  compile:
+    enabled: false
+    mode: default
+  loss_scales:
+    observation: 1.0
+    replay_value: 0.0
+  world_model:
+    optimizer:
+      _target_: torch.optim.Adam
+      lr: 0.001
+      eps: 1.0e-08
+      betas:
+      - 0.9
+      - 0.999
+      weight_decay: 0
+    clip_gradients: 1000.0
+    stochastic_size: 3
+    discrete_size: 16
+    kl_free_nats: 1.0
+    decoupled_rssm: false
+    encoder:
+      mlp_layers: 1
+      dense_units: 8
+      cnn_channels_multiplier: 2
+    observation_model:
+      mlp_layers: 1
+      dense_units: 8
+      cnn_channels_multiplier: 2
+    recurrent_model:
+      recurrent_state_size: 16
+      dense_units: 8
+    transition_model:
+      hidden_size: 8
+    representation_model:
+      hidden_size: 8
+    reward_model:
+      mlp_layers: 1
+      dense_units: 8
+      bins: 15
+    discount_model:
+      mlp_layers: 1
+      dense_units: 8
+    kl_dynamic: 0.5
+    kl_representation: 0.1
+    kl_regularizer: 1.0
+    continue_scale_factor: 1.0
+    learnable_initial_recurrent_state: true
+  actor:
+    optimizer:
+      _target_: torch.optim.Adam
+      lr: 0.001
+      eps: 1.0e-05
+      betas:
+      - 0.9
+      - 0.999
+      weight_decay: 0
+    clip_gradients: 100.0
+    mlp_layers: 1
+    dense_units: 8
+    ent_coef: 0.0003
+    unimix: 0.01
+    min_std: 0.1
+    max_std: 1.0
+    init_std: 2.0
+    action_clip: 1.0
+    moments:
+      decay: 0.99
+      max: 1.0
+      percentile:
+        low: 0.05
+        high: 0.95
+    objective_mix: null
+  critic:
+    optimizer:
+      _target_: torch.optim.Adam
+      lr: 0.001
+      eps: 1.0e-05
+      betas:
+      - 0.9
+      - 0.999
+      weight_decay: 0
+    clip_gradients: 100.0
+    mlp_layers: 1
+    dense_units: 8
+    bins: 15
+    tau: 0.02
+    per_rank_target_network_update_freq: 1
+  continue_as_probability: false
+env:
+  id: Slider
+  num_envs: 2
+  sync_env: true
+  screen_size: 32
+  action_repeat: 1
+  grayscale: false
+  clip_rewards: false
+  capture_video: false
+  max_episode_steps: null
+  reward_as_observation: false
+  action_mask_key: action_mask
+  step_timeout: 600.0
+  wrapper:
+    _target_: tests.support.stored_env.Slider
+buffer:
+  size: 32
+  memmap: true
+  checkpoint: true
+  online: false
+checkpoint:
+  every: 100000
+  every_minutes: 30.0
+  save_last: true
+  keep_last: 5
+  resume_from: null
+  init_from: null
+  restore_envs: true
+fabric:
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  precision: 32-true
+metric:
+  log_every: 16
+  log_level: 1
+  disable_timer: true
+  dream_every: 0
+  logger:
+    _target_: lightning.fabric.loggers.CSVLogger
+eval:
+  every: 0
+  episodes: 2
+  greedy: false
+  stop_at_return: null

@@ -1,0 +1,69 @@
+"""Runs that released versions wrote. They are never regenerated, and must go on acting and resuming.
+
+Those with an `expected` folder were stopped in mid-burst, with open episodes, a wrapped buffer and metrics half
+summed. The folder holds what their own release gave: greedy actions, and the weights and logs after a resume.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sheeprl
+from sheeprl.reporting.history import read_csv
+from tests.support import tiny
+
+STORED = Path(__file__).parent
+MID_RUN = ["format_1/pixels_2023", "format_1/pixels_2025", pytest.param("format_1/two_ranks", marks=pytest.mark.slow)]
+
+
+def copy_of(name):
+    return Path(shutil.copytree(STORED / name, "run"))
+
+
+def assert_ends_as_in_its_own_release(run, before):
+    """To a hundredth of how far each network moved: lost moments or other rows miss by far more, rounding by less."""
+    final, expected = tiny.last_checkpoint(run)["agent"], np.load(run / "expected/final_weights.npz")
+    for network in ("world_model", "actor", "critic", "slow_critic"):
+        names = [name for name in expected if name.startswith(network)]
+        missed, moved = (
+            np.linalg.norm(np.concatenate([(weights[name].numpy() - expected[name]).ravel() for name in names]))
+            for weights in (final, before)
+        )
+        assert missed < 0.01 * moved, network
+    assert (run / "episodes.csv").read_bytes() == (run / "expected/episodes.csv").read_bytes()
+    for row, wanted in zip(read_csv(run / "metrics.csv"), read_csv(run / "expected/metrics.csv"), strict=True):
+        assert {tag: row[tag] for tag in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", MID_RUN)
+def test_a_stored_run_gives_its_greedy_actions(name):
+    policy, actions = sheeprl.load(STORED / name, greedy=True), []
+    env = policy.make_env()
+    for seed in range(3):
+        observation, _ = env.reset(seed=seed)
+        policy.reset()
+        for _ in range(6):
+            action = policy(observation)
+            actions.append(np.hstack(action if isinstance(action, tuple) else [action]))
+            observation, *_ = env.step(action)
+    np.testing.assert_allclose(actions, np.load(STORED / name / "expected/greedy_actions.npy"), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", MID_RUN)
+def test_a_stored_run_resumes_to_the_weights_and_logs_of_its_own_release(name):
+    run = copy_of(name)
+    before = tiny.last_checkpoint(run)
+    assert before["schedule"]["owed"] and before["ranks"][0]["replay"]["first"] > 0
+    assert_ends_as_in_its_own_release(tiny.resume(run), before["agent"])
+
+
+@pytest.mark.parametrize("name", ["format_1/dreamer_v3", "format_1/dreamer_v3_5"])
+def test_a_finished_stored_run_acts_and_can_be_extended(name, capsys):
+    run = copy_of(name)
+    before = tiny.last_checkpoint(run)
+    assert sheeprl.load(run)([0, 0, 0, 0]) in (0, 1)
+    after = tiny.last_checkpoint(tiny.resume(run, "algo.total_steps=80"))
+    assert "refills" not in capsys.readouterr().err
+    assert (before["format_version"], before["updates"], after["updates"]) == (1, 10, 15)
