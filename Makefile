@@ -1,10 +1,11 @@
 # Each target sets up what it needs in .venv. PYTHON=... picks the interpreter for a new one.
-# 3.12 and 3.11 come first because the tests need the dmc extra, which has no wheels for later versions.
+# 3.12 and 3.11 come first because the dmc extra has no wheels for later versions, where its tests skip.
 FITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))
 PYTHON ?= $(shell for p in python3.12 python3.11 python3.13 python3.14 python3 python; do \
 	$$p -c '$(FITS)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+DMC = $(shell $(BIN)/python -c 'import sys; print("dmc," * (sys.version_info < (3, 13)))')
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: train test test-quick lint
@@ -35,5 +36,5 @@ $(BIN)/python:
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv with every extra, which takes a few minutes the first time."
-	$(INSTALL) ".[dev,atari,crafter,dmc,mujoco,retro,mlflow,wandb,slurm]"
+	$(INSTALL) ".[dev,atari,crafter,$(DMC)mujoco,retro,mlflow,wandb,slurm]"
 	@touch $@ .venv/.core

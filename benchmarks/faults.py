@@ -1,4 +1,4 @@
-"""Kill a training process with SIGKILL at random moments, resume each time, and compare with an unbroken run.
+"""Stop a training process with signals at random moments, resume each time, and compare with an unbroken run.
 
     python -m benchmarks.faults [--kills 100] [overrides]
 
@@ -9,6 +9,7 @@ import argparse
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -21,6 +22,7 @@ from sheeprl import cli
 from sheeprl.runs.folder import RunFolder
 
 BUFFER_SIZE = 300
+SIGNALS_THAT_SAVE = ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"]
 RUN = (
     "exp=dreamer_v3_cartpole algo.dense_units=16 algo.horizon=3 algo.per_rank_batch_size=4 algo.learning_starts=64 "
     "algo.per_rank_sequence_length=8 algo.replay_ratio=0.6 algo.run_test=False eval.every=0 eval.stop_at_return=null "
@@ -32,7 +34,7 @@ RUN = (
 def start_command(arguments, output, command="train", folder="."):
     """A `sheeprl` command as a process that leads its own group, with all it prints in the file `output`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["sheeprl.cli", "sheeprl.training.launch", "torch._dynamo"])
+    context.set_forkserver_preload(["sheeprl.cli", "sheeprl.training.launching.launch", "torch._dynamo"])
     output.write_text("")
     process = context.Process(target=_run, args=(command, arguments, output, Path(folder).absolute(), dict(os.environ)))
     process.start()
@@ -41,6 +43,7 @@ def start_command(arguments, output, command="train", folder="."):
 
 def _run(command, arguments, output, folder, variables):
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the server may have been started under nohup
     os.chdir(folder)
     os.environ.update(variables)
     with output.open("a") as file:
@@ -55,7 +58,7 @@ def newest_step(run):
 
 
 def kill_and_resume(folder, kills, overrides, seed):
-    """Returns a tally of the moments that were hit. Raises if a resume fails or the result differs."""
+    """Every other stop is a SIGKILL. Returns a tally of the stops, and raises if the result differs."""
     rng, tally, output = random.Random(seed), Counter(), folder / "output.txt"
     steps = BUFFER_SIZE + 100 + 40 * kills
     arguments = [*RUN.split(), f"algo.total_steps={steps}", *overrides]
@@ -85,9 +88,12 @@ def kill_and_resume(folder, kills, overrides, seed):
             time.sleep(rng.uniform(0, 0.6 if aim == "start" else min(seconds_per_save, 0.3)))
         if not process.is_alive():
             raise RuntimeError(f"The run ended before kill {number}:\n{output.read_text()}")
-        process.kill()
+        name = "SIGKILL" if number % 2 else SIGNALS_THAT_SAVE[number // 2 % len(SIGNALS_THAT_SAVE)]
+        os.kill(process.pid, getattr(signal, name))
         process.join()
-        tally["kills"] += 1
+        if name != "SIGKILL" and (process.exitcode not in (130, 143) or "Resume with" not in output.read_text()):
+            raise RuntimeError(f"{name} did not save:\n{output.read_text()}")
+        tally.update(["stops", name])
         tally["while writing a checkpoint"] += aim != "start" and any(broken.glob("checkpoint/*.tmp"))
         tally["while resuming"] += "Plan" not in output.read_text()
         tally["after the buffer had wrapped"] += newest_step(broken) > BUFFER_SIZE

@@ -8,9 +8,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from sheeprl.algos import build_agent
 from sheeprl.config.presets import Presets
-from sheeprl.envs.stepper import Stepper
-from sheeprl.nn.platform import Platform
-from sheeprl.training.job import prepare
+from sheeprl.envs.pool.stepper import Stepper
+from sheeprl.nn.device import Device
+from sheeprl.nn.ranks import Ranks
+from sheeprl.training.planning.prepare import prepare
 
 
 def peak_gflops(device):
@@ -33,7 +34,7 @@ def gflop_per_update(arguments, device):
     stepper.close()
     rows = (config.algo.window, config.algo.per_rank_batch_size)
     batch = {key: np.zeros(rows + shape, dtype) for key, (dtype, shape) in stepper.codec.row_layout().items()}
-    agent = build_agent(config.algo, stepper.codec, Platform(torch.device(device)), seed=0)
+    agent = build_agent(config.algo, stepper.codec, Device(torch.device(device)), Ranks(), seed=0)
     counter = FlopCounterMode(display=False)
     counter.mod_tracker = NoTracker()
     with counter:

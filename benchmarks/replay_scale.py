@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from sheeprl.replay.sampler import Sampler
-from sheeprl.replay.store import Store, files_of
+from sheeprl.replay.store import Store
 
 LAYOUT = {"obs/rgb": ("uint8", (64, 64, 3)), "action": ("float32", (9,)), "reward": ("float32", ())}
 ENVS = 4
@@ -31,7 +31,6 @@ def timed(function, repeats, before=lambda: None):
 def report(store, folder, row):
     def resume():
         resumed = Store(folder, LAYOUT, store.capacity, ENVS, memmap=True)
-        resumed.pinned = files_of(manifest)
         resumed.restore(manifest, folder)
         resumed.close()
 

@@ -21,14 +21,19 @@ def train(overrides: Sequence[str]) -> Path:
     A mistake in them raises ValueError. A signal raises KeyboardInterrupt, once the checkpoint is written.
     """
     from sheeprl.config.arguments import split_arguments
-    from sheeprl.training import train_once
+    from sheeprl.training.run import train_once
 
     arguments = split_arguments(overrides, flags=False)
     return train_once(arguments.overrides, arguments.config_dir)
 
 
-def load(path: "str | Path", device: "str | torch.device" = "cpu", greedy: bool = False) -> "Policy":
-    """The agent in a checkpoint file, or in a run folder's newest checkpoint. It samples unless `greedy`."""
+def load(
+    path: "str | Path", device: "str | torch.device" = "cpu", greedy: bool = False, trust: bool = True
+) -> "Policy":
+    """The agent in a checkpoint file, or in a run folder's newest checkpoint. It samples unless `greedy`.
+
+    With `trust=False`, a checkpoint whose config names any code but ours and torch's raises ValueError.
+    """
     from sheeprl.policy import load_policy
 
-    return load_policy(path, device, greedy)
+    return load_policy(path, device, greedy, trust)

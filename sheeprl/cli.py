@@ -1,6 +1,7 @@
 """The three commands. Only here do errors become exit codes."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 
 import yaml
 
+from sheeprl import scoped
 from sheeprl.config import overrides
 from sheeprl.config.arguments import Parser, split_arguments
 from sheeprl.config.help import evaluate_help, train_help
@@ -19,8 +21,8 @@ from sheeprl.config.schema import EvalCommand
 from sheeprl.config.validation import validate
 from sheeprl.errors import Interrupted, RunError, UserError
 from sheeprl.reporting.display import Display
-from sheeprl.training import train_once
-from sheeprl.training.job import prepare
+from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.run import train_once
 from sheeprl.training.sweep import sweep
 
 
@@ -33,7 +35,9 @@ def train() -> None:
             print(train_help(presets))
         elif arguments.cfg:
             config = prepare(arguments.overrides, presets).config
-            print(yaml.safe_dump(config.to_tree(), sort_keys=False, allow_unicode=True), end="")
+            print(
+                yaml.safe_dump(config.to_tree(), sort_keys=False, allow_unicode=sys.stdout.encoding == "utf-8"), end=""
+            )
         elif arguments.multirun:
             sweep(arguments.overrides, presets)
         else:
@@ -77,13 +81,16 @@ def plot() -> None:
 
 @contextmanager
 def _exit_codes() -> Iterator[None]:
-    try:
-        yield
-    except (UserError, RunError) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            traceback.print_exc()
-        else:
-            print(error, file=sys.stderr)
-        sys.exit(2 if isinstance(error, UserError) else 1)
-    except KeyboardInterrupt as interrupt:
-        sys.exit(143 if isinstance(interrupt, Interrupted) and interrupt.signal_number != signal.SIGINT else 130)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for text that the terminal's encoding lacks
+    with scoped.output_may_close(), scoped.working_folder_importable():
+        try:
+            yield
+        except (UserError, RunError) as error:
+            if os.environ.get("HYDRA_FULL_ERROR") == "1":
+                traceback.print_exc()
+            else:
+                print(error, file=sys.stderr)
+            sys.exit(2 if isinstance(error, UserError) else 1)
+        except KeyboardInterrupt as stop:
+            sys.exit(143 if isinstance(stop, Interrupted) and stop.signal_number != signal.SIGINT else 130)

@@ -26,8 +26,9 @@ def sync_folder(folder: Path) -> None:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on disk."""
     temporary = path.with_name(f"{path.name}.tmp")
+    temporary.unlink(missing_ok=True)  # one that was left behind may be a link to another file
     try:
-        with temporary.open("wb") as file:
+        with temporary.open("xb") as file:
             yield file
             sync_file(file)
         temporary.replace(path)

@@ -11,14 +11,16 @@ import torch
 
 from sheeprl.algos import Networks, build_networks
 from sheeprl.config.schema import Config
+from sheeprl.config.trust import refuse_foreign_code
 from sheeprl.config.validation import validate
 from sheeprl.envs import rows
 from sheeprl.envs.build import build_env
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.fields import Mismatch
+from sheeprl.envs.codec.fields import Mismatch
 from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
-from sheeprl.nn.platform import Platform, choose_device
+from sheeprl.nn.device import Device, choose_device
+from sheeprl.nn.factory import ACTIVATIONS
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.lookup import find
 from sheeprl.seeds import derive_seed
@@ -37,7 +39,7 @@ class Player:
     def of(cls, checkpoint: Checkpoint, config: Config, device: torch.device) -> "Player":
         codec = Codec.from_dict(checkpoint["codec"])
         networks = build_networks(config.algo, codec, device)
-        networks.load_state_dict(checkpoint["agent"])
+        networks.load_weights(checkpoint["agent"])
         return cls(networks, codec, device)
 
     def reset(self, seed: int | None = None) -> None:
@@ -57,7 +59,7 @@ class Player:
             )
         row = rows.stack(observations) | {"action": self.actions, "is_first": np.full(envs, is_first, bool)}
         noise = None if greedy else self.networks.acting_noise(envs, self.generator)
-        actions, self.memory = self.networks.act(self.memory, Platform(self.device).send(row), noise)
+        actions, self.memory = self.networks.act(self.memory, Device(self.device).send(row), noise)
         self.actions = actions.cpu().numpy()
         return self.actions
 
@@ -108,9 +110,11 @@ def _callers_mistakes() -> Iterator[None]:
         ) from mismatch
 
 
-def load_policy(path: str | Path, device: str | torch.device, greedy: bool) -> Policy:
+def load_policy(path: str | Path, device: str | torch.device, greedy: bool, trust: bool) -> Policy:
     checkpoint = find(path).checkpoint
     config = validate(Config, checkpoint["config"])
+    if not trust:
+        refuse_foreign_code(config, ACTIVATIONS)
     return Policy(Player.of(checkpoint, config, choose_device(str(device), "device")), config, greedy)
 
 

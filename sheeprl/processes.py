@@ -13,7 +13,9 @@ from typing import Any
 
 import cloudpickle
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+from sheeprl import scoped
+
+STOP_SIGNALS = [number for number in signal.Signals if number.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2")]
 
 
 def spawn(function: Callable[..., object], *args: Any) -> BaseProcess:
@@ -43,7 +45,8 @@ def _child(function: bytes, *args: Any) -> None:
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    cloudpickle.loads(function)(*args)
+    with scoped.output_may_close():
+        cloudpickle.loads(function)(*args)
 
 
 def _exit_with_parent() -> None:

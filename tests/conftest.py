@@ -22,6 +22,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("dmc") and sys.version_info >= (3, 13):
+        pytest.skip("the dmc extra has no wheels for this Python")
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,8 @@
 import json
+import logging
+import os
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +11,7 @@ import pytest
 import torch
 import yaml
 
+import sheeprl
 from sheeprl.evaluation import episodes
 from sheeprl.reporting.history import History
 from tests.support import tiny
@@ -25,7 +29,9 @@ MISTAKES = [
     (["env.id=nowhere:X-v0"], "module nowhere, which is not installed or in this folder. Run from the folder"),
     (["env.id=json:Unregistered"], "env.wrapper._target_=module.Class"),
     (["env.id=CartPole-v1", "env=atari"], "Add env=gym"),
-    (["env=dmc", "env.id=walker_wlak", "env.sync_env=False"], "Did you mean walker_walk?"),
+    pytest.param(
+        ["env=dmc", "env.id=walker_wlak", "env.sync_env=False"], "Did you mean walker_walk?", marks=pytest.mark.dmc
+    ),
     (["env.wrapper.sutton=True"], "takes no argument sutton"),
     (["algo.dense_units=0"], "algo.dense_units=0 is not valid"),
     (["buffer.size=-5"], "buffer.size=-5 is not valid"),
@@ -140,3 +146,36 @@ def test_an_evaluation_that_may_never_end_says_how_to_limit_it(command, monkeypa
     monkeypatch.setattr(episodes, "_LONG_EPISODE", 3)
     ended = command(*tiny.arguments("algo.total_steps=24", "algo.run_test=True"))
     assert ended.code == 0 and ended.err.count("set env.max_episode_steps") == 1
+
+
+def test_a_run_that_cannot_be_written_to_is_evaluated_into_output_dir(command):
+    run = tiny.train()
+    (run / "evaluation").write_text("")  # stands in for permissions, which root would not heed
+    before, ended = tiny.contents(run), command(f"checkpoint_path={run}", entry="evaluate")
+    assert ended.code == 2 and "output_dir" in ended.err
+    assert command(f"checkpoint_path={run}", "output_dir=my résults [1]", entry="evaluate").code == 0
+    assert Path("my résults [1]/version_0/results.json").exists() and tiny.contents(run) == before
+
+
+def test_a_name_whose_newest_version_has_no_checkpoint_evaluates_the_one_before_and_says_so(command):
+    run = tiny.train()
+    run.with_name("version_1").mkdir()
+    ended = command(f"checkpoint_path={run.parent}", "episodes=1", entry="evaluate")
+    assert ended.code == 0 and "version_1 has no checkpoint yet, so version_0 is used" in ended.err
+
+
+def test_a_caller_gets_its_process_back_as_it_was(monkeypatch):
+    Path("my_env.py").write_text("from tests.support.envs import Counter")
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+    def state():
+        levels = logging.root.manager.disable, logging.getLogger("lightning.fabric").level
+        return list(sys.path), dict(os.environ), sys.stdout, levels, signal.getsignal(signal.SIGTERM)
+
+    tiny.train("algo.total_steps=2")  # importing Lightning sets its logger up
+    monkeypatch.setattr(logging.root.manager, "disable", logging.DEBUG)
+    before = state()
+    run = tiny.train("env.wrapper._target_=my_env.Counter", "torch_use_deterministic_algorithms=True")
+    sheeprl.load(run).make_env()
+    assert state() == before and not torch.are_deterministic_algorithms_enabled()

@@ -17,7 +17,7 @@ import sheeprl
 from sheeprl.config.arguments import split_arguments
 from sheeprl.config.presets import Presets
 from sheeprl.training import sweep
-from sheeprl.training.job import prepare
+from sheeprl.training.planning.prepare import prepare
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow
@@ -81,8 +81,11 @@ def test_each_command_works(line, command, monkeypatch):
         assert all(f'"{word}"' in source for word in words if word.startswith("--"))
 
 
-@pytest.mark.parametrize("snippet", [text for kind, text in BLOCKS if kind == "python"], ids=lambda _: "")
+@pytest.mark.parametrize(
+    "snippet", [text for kind, text in BLOCKS if kind == "python" and text[0] != "#"], ids=lambda _: ""
+)
 def test_each_python_snippet_runs(snippet, monkeypatch):
+    """Those that start with a file's name are in test_extending.py."""
     make_my_run()
     train, names = sheeprl.train, {}
     monkeypatch.setattr(sheeprl, "train", lambda overrides: train([*overrides, "dry_run=True", "num_threads=1"]))

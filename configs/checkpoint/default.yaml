@@ -4,4 +4,5 @@ save_last: True # save when the run ends
 keep_last: 5 # how many checkpoints to keep; null keeps all
 resume_from: null # a .ckpt file, a run folder, or auto
 init_from: null # a .ckpt file or run folder whose weights start a new run
+refill_replay: False # for this one resume, go on without the saved replay, which the policy then refills
 restore_envs: True # on resume, replay each open episode's actions; False for real hardware

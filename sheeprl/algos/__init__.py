@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
-from sheeprl.algos.dreamer_v3.networks import build_networks as build_dreamer_networks
+from sheeprl.algos.dreamer_v3.assembly import build_networks as build_dreamer_networks
 from sheeprl.config.algo import AlgoConfig
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.rows import Arrays
-from sheeprl.nn.platform import Platform, Tensors
+from sheeprl.nn.device import Device, Tensors
+from sheeprl.nn.ranks import Ranks
+from sheeprl.nn.steps import Compiler
 
 
 class Networks(Protocol):
@@ -28,9 +30,10 @@ class Networks(Protocol):
     def dream(self, episode: Tensors, observed: int, generator: torch.Generator) -> Tensors:
         """Predicted observations for [T, 1] rows, of which only the first `observed` are seen."""
 
-    def load_state_dict(self, state_dict: Tensors) -> Any: ...
+    def weights(self) -> Tensors:
+        """All that acting needs, by the names that a checkpoint holds it under."""
 
-    def state_dict(self) -> Tensors: ...
+    def load_weights(self, weights: Tensors) -> None: ...
 
 
 class Agent(Protocol):
@@ -48,8 +51,8 @@ class Agent(Protocol):
     def update(self, batch: Arrays) -> Tensors:
         """Learn from [T, B] rows. Return scalar metrics by tag, `Grads/skipped` (0 or 1) among them."""
 
-    def compile(self, wrap: Callable[[Any], Any]) -> None:
-        """Replace each step function f by wrap(f)."""
+    def compile(self, compiler: Compiler) -> None:
+        """Replace each step function f by compiler(f)."""
 
     def capture_update(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
         """Replace the update f, from dicts of tensors to one, by wrap(f, the tensors that f changes in place)."""
@@ -64,5 +67,5 @@ def build_networks(config: AlgoConfig, codec: Codec, device: torch.device) -> Ne
     return build_dreamer_networks(config, codec, seed=0).to(device)
 
 
-def build_agent(config: AlgoConfig, codec: Codec, platform: Platform, seed: int) -> Agent:
-    return DreamerAgent(config, codec, platform, seed)
+def build_agent(config: AlgoConfig, codec: Codec, device: Device, ranks: Ranks, seed: int) -> Agent:
+    return DreamerAgent(config, codec, device, ranks, seed)

@@ -4,47 +4,59 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sheeprl.config.section import Count, CountOrZero, NonNegative, Positive, Section, Share, Target
+from sheeprl.config.section import (
+    Count,
+    CountOrZero,
+    Fixed,
+    FixedEntries,
+    Free,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+    Target,
+)
 
 Bins = Annotated[int, Field(ge=2)]
+Optimizer = Annotated[Target, FixedEntries()]
 
 
 class Keys(Section):
-    encoder: tuple[str, ...] | None
-    decoder: tuple[str, ...] | None
+    encoder: Fixed[tuple[str, ...] | None]
+    decoder: Fixed[tuple[str, ...] | None]
 
 
 class Compile(Section):
-    enabled: bool
-    mode: Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] | None
+    enabled: Free[bool]
+    mode: Free[Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] | None]
 
 
 class Network(Section):
-    mlp_layers: Count
-    dense_units: Count
+    mlp_layers: Fixed[Count]
+    dense_units: Fixed[Count]
 
 
 class ImageNetwork(Network):
-    cnn_channels_multiplier: Count
+    cnn_channels_multiplier: Fixed[Count]
 
 
 class TwoHotNetwork(Network):
-    bins: Bins
+    bins: Fixed[Bins]
 
 
 class LatentNetwork(Section):
-    hidden_size: Count
+    hidden_size: Fixed[Count]
 
 
 class Recurrent(Section):
-    recurrent_state_size: Count
+    recurrent_state_size: Fixed[Count]
 
 
 class WorldModelConfig(Section):
-    stochastic_size: Count
-    discrete_size: Bins
-    kl_free_nats: NonNegative
-    decoupled_rssm: bool
+    stochastic_size: Fixed[Count]
+    discrete_size: Fixed[Bins]
+    kl_free_nats: Free[NonNegative]
+    decoupled_rssm: Fixed[bool]
     encoder: ImageNetwork
     observation_model: ImageNetwork
     recurrent_model: Recurrent
@@ -55,8 +67,8 @@ class WorldModelConfig(Section):
 
 
 class Percentiles(Section):
-    low: Share
-    high: Share
+    low: Free[Share]
+    high: Free[Share]
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -66,18 +78,18 @@ class Percentiles(Section):
 
 
 class Moments(Section):
-    decay: Share
-    max: Positive
+    decay: Free[Share]
+    max: Free[Positive]
     percentile: Percentiles
 
 
 class ActorConfig(Network):
-    ent_coef: NonNegative
-    unimix: Share
-    min_std: Positive
-    max_std: Positive
-    init_std: float
-    action_clip: NonNegative
+    ent_coef: Free[NonNegative]
+    unimix: Free[Share]
+    min_std: Free[Positive]
+    max_std: Free[Positive]
+    init_std: Free[float]
+    action_clip: Free[NonNegative]
     moments: Moments
 
     @model_validator(mode="after")
@@ -88,13 +100,13 @@ class ActorConfig(Network):
 
 
 class CriticConfig(TwoHotNetwork):
-    tau: Share
-    per_rank_target_network_update_freq: Count
+    tau: Free[Share]
+    per_rank_target_network_update_freq: Free[Count]
 
 
 class LossScales(Section):
-    observation: NonNegative
-    replay_value: NonNegative
+    observation: Free[NonNegative]
+    replay_value: Free[NonNegative]
 
 
 class AlgoConfig(Section):
@@ -102,25 +114,25 @@ class AlgoConfig(Section):
 
     random_prefill: ClassVar[bool] = True  # or the untrained policy collects until learning starts
 
-    name: str
-    total_steps: Count
-    learning_starts: CountOrZero
-    replay_ratio: Positive
-    per_rank_batch_size: Count
-    per_rank_sequence_length: Annotated[int, Field(ge=2)]
-    per_rank_pretrain_steps: CountOrZero
-    replay_context: CountOrZero
-    train_between_episodes: bool
-    run_test: bool
-    gamma: Share
-    lmbda: Share
-    horizon: Count
-    unimix: Share
-    dense_units: Count
-    mlp_layers: Count
-    cnn_channels_multiplier: Count
-    dense_act: str
-    cnn_act: str
+    name: Fixed[str]
+    total_steps: Free[Count]
+    learning_starts: Free[CountOrZero]
+    replay_ratio: Free[Positive]
+    per_rank_batch_size: Free[Count]
+    per_rank_sequence_length: Free[Annotated[int, Field(ge=2)]]
+    per_rank_pretrain_steps: Free[CountOrZero]
+    replay_context: Free[CountOrZero]
+    train_between_episodes: Free[bool]
+    run_test: Free[bool]
+    gamma: Free[Share]
+    lmbda: Free[Share]
+    horizon: Free[Count]
+    unimix: Free[Share]
+    dense_units: Fixed[Count]
+    mlp_layers: Fixed[Count]
+    cnn_channels_multiplier: Fixed[Count]
+    dense_act: Fixed[str]
+    cnn_act: Fixed[str]
     cnn_keys: Keys
     mlp_keys: Keys
     compile: Compile
@@ -136,25 +148,25 @@ class AlgoConfig(Section):
 
 
 class Optimized(Section):
-    optimizer: Target
-    clip_gradients: NonNegative | None
+    optimizer: Optimizer
+    clip_gradients: Free[NonNegative | None]
 
 
 class Recurrent2023(Recurrent):
-    dense_units: Count
+    dense_units: Fixed[Count]
 
 
 class WorldModel2023(WorldModelConfig, Optimized):
-    kl_dynamic: NonNegative
-    kl_representation: NonNegative
-    kl_regularizer: NonNegative
-    continue_scale_factor: NonNegative
-    learnable_initial_recurrent_state: bool
+    kl_dynamic: Free[NonNegative]
+    kl_representation: Free[NonNegative]
+    kl_regularizer: Free[NonNegative]
+    continue_scale_factor: Free[NonNegative]
+    learnable_initial_recurrent_state: Fixed[bool]
     recurrent_model: Recurrent2023
 
 
 class Actor2023(ActorConfig, Optimized):
-    objective_mix: Share | None
+    objective_mix: Free[Share | None]
 
 
 class Critic2023(CriticConfig, Optimized):
@@ -162,16 +174,16 @@ class Critic2023(CriticConfig, Optimized):
 
 
 class Algo2023(AlgoConfig):
-    name: Literal["dreamer_v3"]
-    continue_as_probability: bool
+    name: Fixed[Literal["dreamer_v3"]]
+    continue_as_probability: Free[bool]
     world_model: WorldModel2023
     actor: Actor2023
     critic: Critic2023
 
 
 class Recurrent2025(Recurrent):
-    hidden_size: Count
-    blocks: Count
+    hidden_size: Fixed[Count]
+    blocks: Fixed[Count]
 
     @model_validator(mode="after")
     def _divisible(self) -> Self:
@@ -185,18 +197,18 @@ class WorldModel2025(WorldModelConfig):
 
 
 class LossScales2025(LossScales):
-    reward: NonNegative
-    continue_: NonNegative = Field(alias="continue")
-    dynamic: NonNegative
-    representation: NonNegative
-    policy: NonNegative
-    value: NonNegative
+    reward: Free[NonNegative]
+    continue_: Free[NonNegative] = Field(alias="continue")
+    dynamic: Free[NonNegative]
+    representation: Free[NonNegative]
+    policy: Free[NonNegative]
+    value: Free[NonNegative]
 
 
 class Algo2025(AlgoConfig):
     random_prefill: ClassVar[bool] = False
 
-    name: Literal["dreamer_v3_5"]
-    optimizer: Target
+    name: Fixed[Literal["dreamer_v3_5"]]
+    optimizer: Optimizer
     loss_scales: LossScales2025
     world_model: WorldModel2025

@@ -1,5 +1,6 @@
 """Putting values in place of `${...}`, with the resolvers that the presets use."""
 
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from sheeprl.config.original_keys import drop_keys_without_effect
-from sheeprl.config.tree import Tree
+from sheeprl.config.tree import Tree, flatten, put, remove
 from sheeprl.errors import UserError
 
 
@@ -23,6 +24,34 @@ def _split_dmc_id(id: str) -> list[str]:
 OmegaConf.register_new_resolver("file_name", lambda text: re.sub(r'[/\\:*?"<>|]', "_", str(text)), replace=True)
 OmegaConf.register_new_resolver("dmc_domain", lambda id: _split_dmc_id(id)[0], replace=True)
 OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], replace=True)
+
+
+_OWN_INTERPOLATION = re.compile(r"\$\{((file_name|dmc_domain|dmc_task):)?[\w.-]*\}")
+
+
+def without_environment(source: Tree, resolved: Tree) -> Tree:
+    """A stored source, with the value that it once gave in place of whatever would look outside the config."""
+    source, values = copy.deepcopy(source), flatten(resolved)
+    for key, value in flatten(source).items():
+        if _looks_outside(str(value)):
+            remove(source, key)
+            for inner in (inner for inner in values if f"{inner}.".startswith(f"{key}.")):
+                put(source, inner, as_literal(values[inner]))
+    return source
+
+
+def _looks_outside(text: str) -> bool:
+    simpler, count = _OWN_INTERPOLATION.subn("x", text)
+    return _looks_outside(simpler) if count else "${" in text
+
+
+def as_literal(value: Any) -> Any:
+    """A value that resolves to itself."""
+    if isinstance(value, dict):
+        return {key: as_literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def resolve(source: Tree) -> Tree:

@@ -23,6 +23,7 @@ TEXT_KEYS = (
     "checkpoint.resume_from",
     "checkpoint.init_from",
     "checkpoint_path",
+    "output_dir",
 )
 _REMOVE = object()
 

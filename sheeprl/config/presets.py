@@ -1,6 +1,7 @@
 """Finding preset files, and composing them with Hydra."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,12 +46,13 @@ class Presets:
     def compose(self, choices: dict[str, str], config_name: str = "config") -> Tree:
         """The config that these presets make, with its interpolations unresolved."""
         for key, name in choices.items():
-            self._refuse_shadowed(key.partition("@")[0], name)
+            self._refuse_shadowed_or_empty(key.partition("@")[0], name)
         try:
             with self.hydra() as search_path:
                 config = compose(config_name, [search_path, *(hydra_choice(*choice) for choice in choices.items())])
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
+            self._refuse_misnamed(group, name)
             names = self.files(group)
             hint = did_you_mean(name, names) or f" There are: {', '.join(names)}."
             raise UserError(f"There is no preset {group}={name}.{hint}") from error
@@ -70,11 +72,20 @@ class Presets:
         finally:
             GlobalHydra.instance().hydra = outer
 
-    def _refuse_shadowed(self, group: str, name: str) -> None:
+    def _refuse_shadowed_or_empty(self, group: str, name: str) -> None:
         for folder in self.folders:
             file = folder / group / f"{name}.yaml"
             if folder != BUILT_IN and file.exists() and (BUILT_IN / group / file.name).exists():
                 raise UserError(f"{file} has the name of a built-in preset, which Hydra would load instead. Rename it.")
+            if file.exists() and not re.search(r"^\s*[^#\s-]", file.read_text("utf-8-sig", errors="replace"), re.M):
+                raise UserError(f"{file} sets nothing. Save your settings in it, or name another preset.")
+
+    def _refuse_misnamed(self, group: str, name: str) -> None:
+        """Such as mine.yml, mine.YAML or mine.yaml.txt."""
+        stem = re.sub(r"(?i)\.ya?ml.*", "", name)
+        for file in (file for folder in self.folders for file in (folder / group).glob("*")):
+            if re.fullmatch(rf"{re.escape(stem)}\.(?i:ya?ml)(\.\w+)?", file.name) and file.name != f"{stem}.yaml":
+                raise UserError(f"A preset's name must end in .yaml, in small letters. Rename {file} to {stem}.yaml.")
 
     def _unreadable_file(self) -> str | None:
         """Hydra's errors do not always say which file they are about."""

@@ -1,6 +1,11 @@
-"""What all sections of the config are made of. Defaults and their comments live in `configs/`."""
+"""What all sections of the config are made of.
 
-from typing import Annotated, Any
+The values of new runs, and their comments, live in `configs/`. A field has a default here only if it is newer than some
+released run, and that default is what those runs did. Each field says what a resume may do with it.
+"""
+
+from enum import Enum, auto
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -11,11 +16,32 @@ class Section(BaseModel):
     )
 
 
+class OnResume(Enum):
+    FIXED = auto()  # the saved weights, optimizer state or replay depend on it
+    FREE = auto()
+    PER_LAUNCH = auto()  # it is about one command, and is not a change to the run
+
+
+class FixedEntries:
+    """For a `_target_` and its arguments: the target is fixed, and so are the arguments listed under its path."""
+
+    def __init__(self, arguments: dict[str, tuple[str, ...]] | None = None) -> None:
+        self.arguments = arguments or {}
+
+    def of(self, tree: dict[str, Any]) -> tuple[str, ...]:
+        return "_target_", *self.arguments.get(tree["_target_"], ())
+
+
 def _has_target(tree: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(tree.get("_target_"), str):
         raise ValueError("it needs a _target_, the import path of what to call")
     return tree
 
+
+T = TypeVar("T")
+Fixed = Annotated[T, OnResume.FIXED]
+Free = Annotated[T, OnResume.FREE]
+PerLaunch = Annotated[T, OnResume.PER_LAUNCH]
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]

@@ -2,12 +2,11 @@
 
 import importlib
 import inspect
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from sheeprl import scoped
 from sheeprl.config.tree import Tree
 from sheeprl.errors import UserError, did_you_mean
 
@@ -25,11 +24,9 @@ def import_users_module(module: str, setting: str) -> ModuleType:
     """An error inside the module keeps its traceback."""
     if not all(part.isidentifier() for part in module.split(".")):
         raise UserError(f"{setting} cannot be imported. Start it with the name of a module, without .py or folders.")
-    # A console script, unlike `python script.py`, does not look in the folder that it is run in.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     try:
-        return importlib.import_module(module)
+        with scoped.working_folder_importable():
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise

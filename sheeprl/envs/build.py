@@ -3,12 +3,15 @@
 import gymnasium as gym
 from gymnasium.wrappers import AtariPreprocessing, OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from sheeprl import scoped
 from sheeprl.config.schema import Config
 from sheeprl.config.targets import accepts, instantiate, locate
-from sheeprl.envs import headless, keys
+from sheeprl.envs.codec import keys
+from sheeprl.envs.suites import headless
 from sheeprl.envs.wrappers import ActionRepeat, CheckedApi, ExtraObservations, old_api
 
 
+@scoped.working_folder_importable()
 def build_env(config: Config) -> gym.Env:
     """The env with everything that holds state or changes time. Its observations and actions are still its own."""
     headless.choose_backends()

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sheeprl.envs.spaces import to_array
+from sheeprl.envs.codec.spaces import to_array
 from sheeprl.errors import UserError
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]

@@ -1,17 +1,20 @@
 """What sheeprl-eval does."""
 
 import logging
+from pathlib import Path
 
 import torch
 
-from sheeprl.config.interpolation import resolve
+from sheeprl.config.interpolation import as_literal, resolve, without_environment
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config, EvalCommand
 from sheeprl.config.tree import flatten
+from sheeprl.config.trust import refuse_foreign_code
 from sheeprl.config.validation import validate
 from sheeprl.envs import rows
 from sheeprl.evaluation.episodes import play
-from sheeprl.nn.platform import choose_device
+from sheeprl.nn.device import choose_device
+from sheeprl.nn.factory import ACTIVATIONS
 from sheeprl.policy import Player
 from sheeprl.reporting.display import Display
 from sheeprl.reporting.dreams import save_dream
@@ -27,12 +30,15 @@ def evaluate(options: EvalCommand, display: Display) -> None:
     torch.set_num_threads(options.num_threads)
     found = find(options.checkpoint_path)
     config = _with_env_changes(found.checkpoint, options)
+    if not options.trust:
+        refuse_foreign_code(config, ACTIVATIONS, flatten({"env": options.env}))
     player = Player.of(found.checkpoint, config, device)
     seed = config.seed if options.seed is None else options.seed
     log.info("Evaluating %s on %s, from seed %d", found.path, config.env.id, seed)
 
-    run = RunFolder.around(found.path)
-    folder = new_version((run.path if run else found.path.parent) / "evaluation")
+    beside = (RunFolder.around(found.path) or RunFolder(found.path.parent)).path / "evaluation"
+    parent = beside if options.output_dir is None else Path(options.output_dir).expanduser()
+    folder = new_version(parent, "Set output_dir to a place that you can write to.")
     display.status.phase = "evaluating"
     try:
         results = play(player, config, range(seed, seed + options.episodes), options.greedy, folder)
@@ -55,6 +61,7 @@ def _with_env_changes(checkpoint: Checkpoint, options: EvalCommand) -> Config:
     saved = validate(Config, checkpoint["config"])
     if not options.env:
         return saved
-    source = checkpoint["config"] | {"env": checkpoint["config_source"]["env"]}
+    stored = without_environment(checkpoint["config_source"], checkpoint["config"])
+    source = as_literal(checkpoint["config"]) | {"env": stored["env"]}
     Overrides(values=flatten({"env": options.env})).apply(source)
     return validate(Config, resolve(source))

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -13,8 +13,9 @@ import torch
 
 from sheeprl.config.schema import Config
 from sheeprl.envs import rows
+from sheeprl.envs.pool.patience import Patience
+from sheeprl.envs.pool.workers import EnvFailure, Worker, start_worker
 from sheeprl.envs.rows import Arrays
-from sheeprl.envs.workers import Worker, start_worker
 from sheeprl.policy import Player
 from sheeprl.reporting.dreams import DREAM_STEPS
 
@@ -52,9 +53,10 @@ def play(
     seeds: Sequence[int],
     greedy: bool,
     folder: Path | None = None,
-    interrupted: Callable[[], object] = lambda: False,
+    patience: Patience | None = None,
 ) -> Results | None:
-    """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if interrupted."""
+    """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if told to stop."""
+    patience = patience or Patience()
     results, waiting = Results([0.0] * len(seeds), [0] * len(seeds)), enumerate(seeds)
     videos = folder / "test_videos" if folder and config.env.capture_video else None
 
@@ -65,20 +67,25 @@ def play(
             player.reset(seed)
             yield from _episode(env, player, greedy, results, index)
 
-    with _envs(config, len(seeds)) as envs:
+    with _envs(config, len(seeds), patience) as envs:
         turns = [play_in(env, Player(player.networks, player.codec, player.device)) for env in envs]
-        return None if any(interrupted() for _ in zip_longest(*turns)) else results
+        try:
+            return None if any(patience.is_running_out for _ in zip_longest(*turns)) else results
+        except EnvFailure:
+            if patience.is_running_out:
+                return None
+            raise
 
 
 @contextmanager
-def _envs(config: Config, episodes: int) -> Iterator[list[Worker]]:
+def _envs(config: Config, episodes: int, patience: Patience) -> Iterator[list[Worker]]:
     """Two where that is safe, so that one steps while the player acts for the other."""
     two = episodes > 1 and not config.env.sync_env and config.env.wrapper["_target_"] in _ALLOW_MANY_INSTANCES
     with ExitStack() as cleanup:
         if two:
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the stepping env needs a core
-        yield [cleanup.enter_context(closing(start_worker(config))) for _ in range(2 if two else 1)]
+        yield [cleanup.enter_context(closing(start_worker(config, patience))) for _ in range(2 if two else 1)]
 
 
 def _episode(env: Worker, player: Player, greedy: bool, results: Results, index: int) -> Iterator[None]:

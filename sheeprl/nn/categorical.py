@@ -3,20 +3,15 @@
 import torch
 from torch import Tensor
 
+from sheeprl.nn.shortcuts.functions import softmax
+
 _TINY = 1e-30  # keeps the logarithm finite for a class of probability zero
 
 
 def mixed_softmax(logits: Tensor, unimix: float) -> Tensor:
     """Softmax in float32, with a share of uniform probability that bounds every KL."""
-    probs = _softmax(logits.float())
+    probs = softmax(logits.float())
     return torch.add(probs.new_full((), unimix / logits.shape[-1]), probs, alpha=1 - unimix) if unimix else probs
-
-
-def _softmax(logits: Tensor) -> Tensor:
-    """The CPU kernel vectorises over the last axis, so a few classes are faster along another one."""
-    if logits.ndim == 3 and logits.shape[-1] < 8 <= logits.shape[-2] and logits.is_cpu:
-        return logits.mT.softmax(-2).mT.contiguous()
-    return logits.softmax(-1)
 
 
 def draw(probs: Tensor, uniform: Tensor | None) -> Tensor:

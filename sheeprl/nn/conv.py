@@ -7,21 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sheeprl.nn import thin_conv
-from sheeprl.nn.style import Style
+from sheeprl.nn.factory import LayerFactory
+from sheeprl.nn.shortcuts import switch, thin_conv
 
 
 class _Conv(nn.Module):
     kernel: int
 
-    def __init__(self, style: Style, inputs: int, outputs: int, last: bool = False) -> None:
+    def __init__(self, layers: LayerFactory, inputs: int, outputs: int, last: bool = False) -> None:
         super().__init__()
         area = self.kernel**2
-        initial = style.output_weight if last else None
+        initial = layers.output_weight if last else None
         shape = (outputs, inputs, self.kernel, self.kernel)
         fans = (area * inputs, area * outputs)
-        self.weight = nn.Parameter(initial(shape, style.variance(*fans)) if initial else style.weight(shape, *fans))
-        self.bias = nn.Parameter(torch.zeros(outputs)) if last or style.bias else None
+        self.weight = nn.Parameter(initial(shape, layers.variance(*fans)) if initial else layers.weight(shape, *fans))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if last or layers.bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.convolve(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
@@ -75,5 +75,7 @@ class UpsampledConv(_Conv):
     kernel = 5
 
     def convolve(self, x: Tensor) -> Tensor:
+        if not switch.is_on():
+            return F.conv2d(F.interpolate(x, scale_factor=2), self.weight, padding=2)
         summed = F.avg_pool2d(self.weight, 2, stride=1, padding=1, divisor_override=1)
         return F.conv_transpose2d(x, summed.flip(2, 3).transpose(0, 1), stride=2, padding=2)

@@ -22,20 +22,34 @@ class LaProp(torch.optim.Optimizer):
         if lr < 0 or eps <= 0 or agc <= 0 or warmup < 0 or len(betas) != 2 or not all(0 <= b < 1 for b in betas):
             raise ValueError("eps and agc must be positive, lr and warmup not negative, and both betas in [0, 1)")
         super().__init__(params, {"lr": lr, "betas": tuple(betas), "eps": eps, "agc": agc, "warmup": warmup})
+        self._flat: dict[Tensor, dict[str, Tensor]] = {}  # under each group's first parameter
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             self._step_group(**group)
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            self._join_state(group["params"])
+
+    def _join_state(self, params: list[Tensor]) -> dict[str, Tensor]:
+        """Each parameter's state becomes a view of one flat state, which makes each line of a step a single kernel."""
+        states, sizes = [self.state[param] for param in params], [param.numel() for param in params]
+        flat = {"count": torch.stack([state.get("count", params[0].new_zeros(())) for state in states]).max()}
+        for name in ("momentum", "square"):
+            parts = (state.get(name, torch.zeros_like(param)) for state, param in zip(states, params, strict=True))
+            flat[name] = torch.cat([part.flatten() for part in parts])
+            for state, param, part in zip(states, params, flat[name].split(sizes), strict=True):
+                state |= {"count": flat["count"], name: part.view_as(param)}
+        self._flat[params[0]] = flat
+        return flat
+
     def _step_group(
         self, params: list[Tensor], lr: float, betas: Sequence[float], eps: float, agc: float, warmup: int, **_: Any
     ) -> None:
-        # One flat state for the group, kept under its first tensor, makes each line below a single kernel.
-        state, sizes = self.state[params[0]], [param.numel() for param in params]
-        if not state:
-            zeros = params[0].new_zeros
-            state.update(count=zeros(()), momentum=zeros(sum(sizes)), square=zeros(sum(sizes)))
+        state, sizes = self._flat.get(params[0]) or self._join_state(params), [param.numel() for param in params]
         taken = params[0].new_ones(()) if self.found_inf is None else 1 - self.found_inf
         grad = _clip_per_tensor(params, agc).nan_to_num_(0, 0, 0).mul_(taken)
         rate = lr * (state["count"] / warmup).clamp(max=1) if warmup else lr

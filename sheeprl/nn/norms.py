@@ -1,48 +1,17 @@
-"""Norms over the last axis, with shortcuts where torch's own are slow on a CPU."""
-
-from typing import Any
+"""Norms over the last axis."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sheeprl.nn.cpu import worth_a_shortcut
-
-_PACKED_UNITS = 16
+from sheeprl.nn.shortcuts import norms, switch
 
 
 class LayerNorm(nn.LayerNorm):
-    """Torch's kernel pays a price per row, which for rows of a few units is most of its time.
-
-    So several such rows are packed into one, and their means are a product with a block-diagonal matrix.
-    """
-
     def forward(self, x: Tensor) -> Tensor:
-        units = x.shape[-1]
-        if units not in (2, 4, 8) or x.numel() % _PACKED_UNITS or not worth_a_shortcut(x):
-            return super().forward(x)
-        rows = _PACKED_UNITS // units
-        mean = torch.block_diag(*[x.new_full((units, units), 1 / units)] * rows)
-        weight, bias = self.weight.repeat(rows), self.bias.repeat(rows)
-        return _PackedLayerNorm.apply(x.reshape(-1, _PACKED_UNITS), weight, bias, mean, self.eps).view_as(x)
-
-
-class _PackedLayerNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, eps: float) -> Tensor:
-        centre = torch.eye(len(mean)) - mean
-        centred = x @ centre
-        scale = ((centred * centred) @ mean).add_(eps).rsqrt_()
-        normed = centred.mul_(scale)
-        ctx.save_for_backward(normed, scale, weight[:, None] * centre, weight[:, None] * mean)
-        return torch.addcmul(bias, normed, weight)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        normed, scale, weighted_centre, weighted_mean = ctx.saved_tensors
-        along = grad * normed
-        x_grad = (grad @ weighted_centre).addcmul_(normed, along @ weighted_mean, value=-1).mul_(scale)
-        return x_grad, along.sum(0), grad.sum(0), None, None
+        if norms.suits_packing(x):
+            return norms.packed_layer_norm(x, self.weight, self.bias, self.eps)
+        return super().forward(x)
 
 
 class RMSNorm(nn.Module):
@@ -54,31 +23,6 @@ class RMSNorm(nn.Module):
         self.eps = eps
 
     def forward(self, x: Tensor) -> Tensor:
-        if not worth_a_shortcut(x):
-            return F.rms_norm(x.float(), self.weight.shape, self.weight, self.eps)
-        if torch.is_grad_enabled():
-            return _RMSNorm.apply(x, self.weight, self.eps)
-        return (x * _inverse_rms(x, self.eps)).mul_(self.weight)
-
-
-def _inverse_rms(x: Tensor, eps: float) -> Tensor:
-    norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    return torch.addcmul(norm.new_full((), eps), norm, norm, value=1 / x.shape[-1]).rsqrt_()
-
-
-class _RMSNorm(torch.autograd.Function):
-    """Torch has no fused RMSNorm on the CPU. LayerNorm's backward about a mean of zero is off by one cheap term."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        scale = _inverse_rms(x, eps)
-        ctx.save_for_backward(x, weight, scale)
-        return (x * scale).mul_(weight)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        x, weight, scale = ctx.saved_tensors
-        x_grad, weight_grad, _ = torch.ops.aten.native_layer_norm_backward.default(
-            grad, x, weight.shape, torch.zeros_like(scale), scale, weight, None, (True, True, False)
-        )
-        return x_grad.add_((grad @ weight).unsqueeze(-1).mul_(scale), alpha=1 / len(weight)), weight_grad, None
+        if switch.pays_for(x):
+            return norms.rms_norm(x, self.weight, self.eps)
+        return F.rms_norm(x.float(), self.weight.shape, self.weight, self.eps)

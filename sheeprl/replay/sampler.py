@@ -1,11 +1,27 @@
 """Which windows an update trains on."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from sheeprl.replay.store import Store
 from sheeprl.seeds import derive_seed
+
+
+class BatchSource(Protocol):
+    """Where the training loop gets its [window, batch, ...] arrays."""
+
+    @property
+    def ready(self) -> bool: ...
+
+    def sample(self) -> dict[str, np.ndarray]: ...
+
+    def peek(self) -> dict[str, np.ndarray]:
+        """A batch that leaves training's draws as they would have been."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Sampler:
@@ -25,14 +41,12 @@ class Sampler:
         return any(span.end - span.first >= self.window for span in self.store.spans())
 
     def sample(self) -> dict[str, np.ndarray]:
-        """[window, batch, ...] arrays."""
         self.draws += 1
         windows = self._take_new(self.online_stride) if self.online_stride else []
         windows += self._uniform(self.batch - len(windows), derive_seed(self.seed, "replay", self.rank, self.draws))
         return self.store.read(windows, self.window)
 
     def peek(self) -> dict[str, np.ndarray]:
-        """A batch that leaves training's draws as they would have been."""
         return self.store.read(self._uniform(self.batch, derive_seed(self.seed, "peek", self.draws)), self.window)
 
     def state_dict(self) -> dict[str, Any]:

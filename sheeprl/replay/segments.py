@@ -2,14 +2,30 @@
 
 import io
 import os
+import re
 import secrets
+import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Self
 
 import numpy as np
 
 from sheeprl.files import sync_file
+
+Layout = dict[str, tuple[str, tuple[int, ...]]]  # key -> dtype, shape
+
+FILE_NAME = re.compile(r"[0-9]{12}_[0-9a-f]{8}\.npy")
+
+
+def record_type(layout: Layout) -> np.dtype:
+    """Keys can be any text, so a field is named f0, f1, ... and has its key in the manifest."""
+    return np.dtype([(f"f{position}", *entry) for position, entry in enumerate(layout.values())])
+
+
+def by_key(records: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
+    return {key: records[f"f{position}"] for position, key in enumerate(layout)}
 
 
 @dataclass
@@ -22,32 +38,47 @@ class Entry:
     envs: int
     capacity: int  # ticks that the file has room for
     bytes: int
+    layout: Layout
+    crc32: int | None  # of the ticks up to `last`; None in format 1
 
     @classmethod
-    def empty(cls, first: int, envs: int, capacity: int, record: np.dtype) -> Self:
-        # The random part keeps a name from ever being used for two different files.
+    def empty(cls, first: int, envs: int, capacity: int, layout: Layout) -> Self:
+        record = record_type(layout)
         size = len(_header(record, capacity, envs)) + capacity * envs * record.itemsize
-        return cls(f"{first:012d}_{secrets.token_hex(4)}.npy", first, first - 1, envs, capacity, size)
+        # The random part keeps a name from ever being used for two different files.
+        return cls(f"{first:012d}_{secrets.token_hex(4)}.npy", first, first - 1, envs, capacity, size, layout, 0)
 
     @property
     def ticks(self) -> int:
         return self.last + 1 - self.first
 
+    @cached_property
+    def record(self) -> np.dtype:
+        return record_type(self.layout)
+
     def damage(self, folder: Path) -> str | None:
         path = folder / self.file
         if not path.is_file():
             return f"the replay segment {path} is missing"
-        size = path.stat().st_size
-        return f"the replay segment {path} is short ({size} of {self.bytes} bytes)" if size < self.bytes else None
+        if (size := path.stat().st_size) < self.bytes:
+            return f"the replay segment {path} is short ({size} of {self.bytes} bytes)"
+        if self.crc32 is not None and checksum(Segment(self, folder).read()) != self.crc32:
+            return f"the replay segment {path} is corrupt (its checksum differs)"
+        return None
+
+
+def checksum(ticks: np.ndarray, so_far: int = 0) -> int:
+    return zlib.crc32(ticks.reshape(-1).view(np.uint8).data, so_far)
 
 
 class Segment:
     """Rows go to the file by ordinary writes: a full disk then raises an error, where a map would die of SIGBUS."""
 
-    def __init__(self, entry: Entry, folder: Path, record: np.dtype) -> None:
-        self.entry, self.path, self.record = entry, folder / entry.file, record
-        self.offset = entry.bytes - entry.capacity * entry.envs * record.itemsize
+    def __init__(self, entry: Entry, folder: Path) -> None:
+        self.entry, self.path, self.record = entry, folder / entry.file, entry.record
+        self.offset = entry.bytes - entry.capacity * entry.envs * self.record.itemsize
         self.written = entry.ticks
+        self.in_a_checkpoint = entry.ticks > 0
         self.file: IO[bytes] | None = None
 
     def append(self, ticks: np.ndarray) -> None:
@@ -83,6 +114,7 @@ class Segment:
         self.file.write(ticks.reshape(-1).view(np.uint8).data)
         self.file.flush()
         self.written += len(ticks)
+        self.entry.crc32 = checksum(ticks, self.entry.crc32 or 0)
 
     def _claim_disk(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -97,9 +129,9 @@ class Segment:
 class SegmentInMemory(Segment):
     """Keeps its rows in RAM, and writes the new ones to the same kind of file when saved."""
 
-    def __init__(self, entry: Entry, folder: Path, record: np.dtype) -> None:
-        super().__init__(entry, folder, record)
-        self.rows = np.empty((entry.capacity, entry.envs), record)
+    def __init__(self, entry: Entry, folder: Path) -> None:
+        super().__init__(entry, folder)
+        self.rows = np.empty((entry.capacity, entry.envs), self.record)
         if entry.ticks:
             self.rows[: entry.ticks] = super().read()
 

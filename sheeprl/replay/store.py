@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sheeprl.files import sync_folder
-from sheeprl.replay.segments import Entry, Segment, SegmentInMemory
-
-Layout = dict[str, tuple[str, tuple[int, ...]]]  # key -> dtype, shape
+from sheeprl.replay.segments import FILE_NAME, Entry, Layout, Segment, SegmentInMemory, by_key, checksum, record_type
 
 _SEGMENTS_PER_BUFFER = 16
 _MAX_SEGMENT_BYTES = 64 * 2**20  # bounds the copy that a resume makes
@@ -29,11 +27,6 @@ class Span(NamedTuple):
     envs: int
 
 
-def record_type(layout: Layout) -> np.dtype:
-    """Fields are named by position, since keys can be any text."""
-    return np.dtype([(f"f{position}", *entry) for position, entry in enumerate(layout.values())])
-
-
 class Store:
     def __init__(self, folder: Path, layout: Layout, capacity: int, envs: int, memmap: bool) -> None:
         self.folder, self.layout, self.capacity, self.envs = folder, layout, capacity, envs
@@ -44,7 +37,6 @@ class Store:
         self.segments: list[Segment] = []
         self.first = self.end = 0  # the live ticks
         self.rows = 0
-        self.pinned: set[str] = set()  # files that kept checkpoints need
 
     def append(self, row: dict[str, np.ndarray]) -> None:
         """One tick: each array has a leading axis of envs."""
@@ -53,10 +45,7 @@ class Store:
             if newest:
                 newest.seal()
             self.segments.append(self._new_segment(self.end, self.envs, self.segment_ticks))
-        tick = np.empty((1, self.envs), self.record)
-        for position, key in enumerate(self.layout):
-            tick[f"f{position}"] = row[key]
-        self.segments[-1].append(tick)
+        self.segments[-1].append(self._records(row, (1, self.envs)))
         self.end += 1
         self.rows += self.envs
         self._evict()
@@ -66,18 +55,18 @@ class Store:
         return [Span(max(group[0].first, self.first), group[-1].last + 1, group[0].envs) for group in groups]
 
     def read(self, windows: Sequence[tuple[int, int]], length: int) -> dict[str, np.ndarray]:
-        """[length, windows, ...] arrays, for windows given as (first tick, env)."""
-        batch = {key: np.empty((length, len(windows), *shape), dtype) for key, (dtype, shape) in self.layout.items()}
+        """[length, windows, ...] arrays, for windows given as (first tick, env). A key that old rows lack is zero."""
+        batch = {key: np.zeros((length, len(windows), *shape), dtype) for key, (dtype, shape) in self.layout.items()}
         pieces: dict[int, list[tuple[int, int, int]]] = {}
         for column, (tick, env) in enumerate(windows):
             for index in range(self._segment_at(tick), self._segment_at(tick + length - 1) + 1):
                 pieces.setdefault(index, []).append((column, tick - self.segments[index].entry.first, env))
         for index, wanted in pieces.items():
-            rows = self.segments[index].read()
-            for position, array in enumerate(batch.values()):
-                field = rows[f"f{position}"]
+            fields = by_key(self.segments[index].read(), self.segments[index].entry.layout)
+            for key in fields.keys() & batch.keys():
+                array, field = batch[key], fields[key]
                 for column, start, env in wanted:
-                    low, high = max(start, 0), min(start + length, len(rows))
+                    low, high = max(start, 0), min(start + length, len(field))
                     array[low - start : high - start, column] = field[low:high, env]
         return batch
 
@@ -85,6 +74,7 @@ class Store:
         """Make the live rows durable, and return the manifest that finds them again."""
         for segment in self.segments:
             segment.save()
+            segment.in_a_checkpoint = True
         if self.segments:
             sync_folder(self.folder)
         return {"first": self.first, "end": self.end, "segments": [asdict(s.entry) for s in self.segments]}
@@ -96,28 +86,37 @@ class Store:
             if entry.last + 1 == self.end and entry.ticks < entry.capacity:
                 # The file may hold later rows, and another run may have linked it, so it is never written again.
                 segment = self._new_segment(entry.first, entry.envs, entry.capacity)
-                segment.append(Segment(entry, source, self.record).read())
+                rows = Segment(entry, source).read()
+                segment.append(self._records(by_key(rows, entry.layout), rows.shape))
             else:
+                if entry.crc32 is None:
+                    entry.crc32 = checksum(Segment(entry, source).read())
                 _link(source / entry.file, self.folder / entry.file)
-                segment = self.kind(entry, self.folder, self.record)
+                segment = self.kind(entry, self.folder)
             self.segments.append(segment)
         self.rows = sum((span.end - span.first) * span.envs for span in self.spans())
         self._evict()
 
-    def delete_unneeded(self) -> None:
-        """Delete every file that is neither live nor pinned, such as those of a run that was killed."""
-        needed = self.pinned | {segment.entry.file for segment in self.segments}
+    def delete_unneeded(self, keep: set[str]) -> None:
+        """Delete every segment that is neither live nor to be kept, such as those of a run that was killed."""
+        needed = keep | {segment.entry.file for segment in self.segments}
         for path in self.folder.glob("*.npy"):
-            if path.name not in needed:
+            if FILE_NAME.fullmatch(path.name) and path.name not in needed:
                 path.unlink()
 
     def close(self) -> None:
-        """Rows that no checkpoint needs are of no more use."""
+        """Rows that were never saved are of no more use."""
         while self.segments:
             self._drop_oldest()
 
     def _new_segment(self, first: int, envs: int, ticks: int) -> Segment:
-        return self.kind(Entry.empty(first, envs, ticks, self.record), self.folder, self.record)
+        return self.kind(Entry.empty(first, envs, ticks, self.layout), self.folder)
+
+    def _records(self, arrays: dict[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        records = np.zeros(shape, self.record)
+        for key, field in by_key(records, self.layout).items():
+            field[...] = arrays.get(key, 0)
+        return records
 
     def _segment_at(self, tick: int) -> int:
         return bisect.bisect_right(self.segments, tick, key=lambda segment: segment.entry.first) - 1
@@ -134,16 +133,8 @@ class Store:
     def _drop_oldest(self) -> None:
         segment = self.segments.pop(0)
         segment.close()
-        if segment.entry.file not in self.pinned:
+        if not segment.in_a_checkpoint:
             segment.path.unlink(missing_ok=True)
-
-
-def files_of(manifest: dict[str, Any]) -> set[str]:
-    return {entry["file"] for entry in manifest["segments"]}
-
-
-def find_damage(manifest: dict[str, Any], folder: Path) -> str | None:
-    return next(filter(None, (Entry(**entry).damage(folder) for entry in manifest["segments"])), None)
 
 
 def _link(source: Path, target: Path) -> None:

@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw
 
 from sheeprl.algos import Networks
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.images import to_rgb
+from sheeprl.envs.codec.images import to_rgb
 from sheeprl.envs.rows import Arrays, observation_key
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.device import Device
 
 OBSERVED_STEPS = 5
 DREAM_STEPS = 50
@@ -33,7 +33,7 @@ def longest_episode(batch: Arrays) -> Arrays:
 def save_dream(networks: Networks, codec: Codec, device: torch.device, episode: Arrays, stem: Path) -> dict[str, Path]:
     """Write a GIF for the images and a plot for the vectors of [T] rows, and return the files by their tag."""
     observed = max(1, min(OBSERVED_STEPS, len(episode["is_first"]) // 2))
-    rows = Platform(device).send({key: np.ascontiguousarray(value[:, None]) for key, value in episode.items()})
+    rows = Device(device).send({key: np.ascontiguousarray(value[:, None]) for key, value in episode.items()})
     with torch.no_grad():
         dreamt = networks.dream(rows, observed, torch.Generator(device).manual_seed(0))
     pairs = {

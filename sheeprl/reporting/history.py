@@ -1,7 +1,8 @@
 """Reading back what runs have logged."""
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, did_you_mean
 
@@ -22,12 +24,18 @@ class History:
 
     @cached_property
     def config(self) -> Tree:
-        """By dotted key."""
-        return flatten(yaml.safe_load((self.folder / "config.yaml").read_text(encoding="utf-8")))
+        """By dotted key, with the keys that are newer than the run."""
+        path = self.folder / "config.yaml"
+        try:
+            return flatten(Config.model_validate(yaml.safe_load(path.read_text(encoding="utf-8"))).to_tree())
+        except (ValueError, yaml.YAMLError) as error:
+            raise UserError(f"{path} is not a config of this release. Leave its folder out of the plot.") from error
 
     def returns(self) -> Series:
         """Of each training episode, by policy step."""
-        return _series([(row["policy_step"], row["return"]) for row in read_csv(self.folder / "episodes.csv")])
+        return _series(
+            [(row["policy_step"], row["return"]) for row in read_csv(self.folder / "episodes.csv", "return")]
+        )
 
     def scalars(self, tag: str) -> Series:
         if tag not in self._logged:
@@ -53,19 +61,31 @@ class History:
 
 
 def find_runs(folders: Sequence[str | Path]) -> list[History]:
-    """Every run in or under the folders."""
+    """Every run in or under the folders, with the versions of a name oldest first."""
     runs: dict[Path, History] = {}
     for folder in map(Path, folders):
-        found = sorted(file.parent for file in folder.rglob("episodes.csv") if file.with_name("config.yaml").exists())
+        found = [file.parent for file in folder.rglob("episodes.csv") if file.with_name("config.yaml").exists()]
         if not found:
             raise UserError(f"There is no run in {folder}. Give a folder such as logs/runs, or a version_0 within it.")
         runs |= {run.resolve(): History(run) for run in found}
-    return list(runs.values())
+    return [runs[path] for path in sorted(runs, key=_natural)]
 
 
-def read_csv(path: Path) -> Iterator[dict[str, float]]:
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1]  # a live run may be in the middle of the last one
-    return ({name: float(text) for name, text in row.items() if text} for row in csv.DictReader(lines))
+def _natural(path: Path) -> list[tuple[str, int]]:
+    """So that version_10 comes after version_9."""
+    return [(text, int(number or 0)) for text, number in re.findall(r"(\D*)(\d*)", str(path))]
+
+
+def read_csv(path: Path, needed: str = "step") -> list[dict[str, float]]:
+    """The numbers of each row, which all have the column `needed`."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")[:-1]  # a live run may be in the middle of the last
+        rows = [{name: float(text) for name, text in row.items() if text} for row in csv.DictReader(lines)]
+        if any(needed not in row for row in rows):
+            raise ValueError(f"a row has no {needed}")
+    except (ValueError, TypeError, csv.Error) as error:
+        raise UserError(f"{path} is damaged ({error}). Put it back as it was, or delete it.") from error
+    return rows
 
 
 def _series(points: Sequence[tuple[float, float]]) -> Series:

@@ -4,7 +4,7 @@ import io
 import secrets
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning.fabric.loggers import CSVLogger, Logger, TensorBoardLogger
 from PIL import Image
@@ -15,7 +15,9 @@ from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, import_extra
 from sheeprl.reporting.history import read_csv
 
+_CSV_BACKUP = "metrics.csv.old"
 _EXTRAS = {"WandbLogger": "wandb", "MLFlowLogger": "mlflow"}
+_WANDB_EXIT_CODES = {"success": 0, "failed": 1, "stopped": 255}  # W&B shows the last as killed
 
 
 def check_logger(tree: Tree) -> None:
@@ -31,7 +33,7 @@ class CurveLog:
         self.kind = tree["_target_"].rpartition(".")[2]
         self.last_step: int = saved["last_step"] if saved else -1
         self.remote_id: str | None = saved["remote_id"] if saved and saved["kind"] == self.kind else None
-        earlier = _csv_rows(folder / "metrics.csv", self.last_step) if self.kind == "CSVLogger" else []
+        earlier = _take_csv_rows(folder, self.last_step) if self.kind == "CSVLogger" else []
         try:
             self.logger: Logger = instantiate(tree, "metric.logger", **self._placement(folder))
             with warnings.catch_warnings():
@@ -45,6 +47,7 @@ class CurveLog:
             self.logger.log_hyperparams(flatten(config))
             self.remote_id = str(self.logger.version)
         self.logger.save()
+        (folder / _CSV_BACKUP).unlink(missing_ok=True)
 
     def log(self, values: dict[str, float], step: int) -> None:
         self.last_step = step
@@ -66,10 +69,11 @@ class CurveLog:
         self.logger.save()
         return {"kind": self.kind, "last_step": self.last_step, "remote_id": self.remote_id}
 
-    def close(self) -> None:
-        self.logger.finalize("success")
+    def close(self, ending: Literal["success", "stopped", "failed"]) -> None:
+        stopped = "KILLED" if self.kind == "MLFlowLogger" else "aborted"
+        self.logger.finalize(stopped if ending == "stopped" else ending)
         if self.kind == "WandbLogger" and self.experiment:
-            self.experiment.finish()
+            self.experiment.finish(exit_code=_WANDB_EXIT_CODES[ending])
 
     def _placement(self, folder: Path) -> dict[str, Any]:
         here = {"root_dir": folder.absolute(), "name": "", "version": ""}
@@ -82,8 +86,11 @@ class CurveLog:
         return by_kind.get(self.kind, {})
 
 
-def _csv_rows(path: Path, last_step: int) -> list[tuple[int, dict[str, float]]]:
-    """CSVLogger deletes the file that it finds, so its rows are logged again."""
-    if not path.exists():
-        return []
-    return [(int(row.pop("step")), row) for row in read_csv(path) if row["step"] <= last_step]
+def _take_csv_rows(folder: Path, last_step: int) -> list[tuple[int, dict[str, float]]]:
+    """CSVLogger deletes the file that it finds, so that is set aside until its rows are logged again."""
+    path, backup = folder / "metrics.csv", folder / _CSV_BACKUP
+    if path.exists() and not backup.exists():
+        path.replace(backup)
+    return (
+        [(int(row.pop("step")), row) for row in read_csv(backup) if row["step"] <= last_step] if backup.exists() else []
+    )

@@ -1,48 +1,42 @@
 """Averages between two logged steps."""
 
-from typing import Any
+import math
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
-from sheeprl.nn.platform import Tensors
+from sheeprl.nn.device import Tensors
 
 
-class Means(Metric):
-    """The mean of each of several tags. All go through one kernel, and stay on their device until computed.
+class Means:
+    """A mean per tag. A value that is not finite, as from a skipped update, is left out.
 
-    A value that is not finite, as from a skipped update, is left out.
+    Values that come together are summed by one kernel on their device, and read only when they are needed.
     """
 
-    totals: Tensor
-    counts: Tensor
-
     def __init__(self) -> None:
-        super().__init__(sync_on_compute=False, compute_with_cache=False)
-        self.tags: list[str] = []
-        self.add_state("totals", torch.zeros(()))
-        self.add_state("counts", torch.zeros(()))
+        self.sums: dict[str, tuple[float, float]] = {}  # total, count
+        self.unread: dict[tuple[str, ...], Tensor] = {}  # [2, tags]
 
-    def update(self, values: Tensors) -> None:
-        self.tags = list(values)
-        stacked = torch.stack(list(values.values()))
-        self.totals = self.totals.to(stacked.device) + stacked.nan_to_num(0, 0, 0)
-        self.counts = self.counts.to(stacked.device) + stacked.isfinite()
-
-    def compute(self) -> dict[str, float]:
-        return dict(zip(self.tags, (self.totals / self.counts).tolist(), strict=True))
+    def add(self, values: Tensors) -> None:
+        tags, stacked = tuple(values), torch.stack(list(values.values()))
+        if tags not in self.unread:
+            # Going on from the sums so far rounds as an unbroken run does.
+            self.unread[tags] = torch.tensor([self.sums.pop(tag, (0.0, 0.0)) for tag in tags]).T.to(stacked.device)
+        self.unread[tags] += torch.stack([stacked.nan_to_num(0, 0, 0), stacked.isfinite()])
 
     def take(self) -> dict[str, float]:
         """The means since the last call."""
-        means = self.compute() if self.tags else {}
-        self.reset()
-        self.tags = []
-        return means
+        sums, self.sums = self.state_dict(), {}
+        return {tag: total / count if count else math.nan for tag, (total, count) in sums.items()}
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"tags": self.tags, "totals": self.totals, "counts": self.counts}
+    def state_dict(self) -> dict[str, tuple[float, float]]:
+        while self.unread:
+            tags, sums = self.unread.popitem()
+            for tag, (total, count) in zip(tags, sums.T.tolist(), strict=True):
+                earlier = self.sums.get(tag, (0.0, 0.0))
+                self.sums[tag] = earlier[0] + total, earlier[1] + count
+        return dict(self.sums)
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self.tags, self.totals, self.counts = snapshot["tags"], snapshot["totals"], snapshot["counts"]
-        self._update_count = len(self.tags)
+    def load_state_dict(self, state: dict[str, tuple[float, float]]) -> None:
+        self.sums, self.unread = dict(state), {}

@@ -8,11 +8,12 @@ from rich.text import Text
 
 from sheeprl.config.schema import Config
 from sheeprl.envs.codec import Codec
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.device import Device
 
 
 @dataclass(frozen=True)
 class Resources:
+    ranks: int
     threads: int
     replay_bytes: int  # once the run has filled as much of the buffer as it will, over all ranks
     free_disk: int
@@ -21,18 +22,19 @@ class Resources:
 
 
 def summary(
-    config: Config, codec: Codec, platform: Platform, resources: Resources, parameters: int, updates: int, folder: Path
+    config: Config, codec: Codec, device: Device, resources: Resources, parameters: int, updates: int, folder: Path
 ) -> Text:
     algo, env = config.algo, config.env
-    device = f"{platform.device}, {str(platform.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
+    ranks = resources.ranks
+    where = f"{device.torch_device}, {str(device.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
     stepping = f"{'sync' if env.sync_env else 'async'}, action repeat {env.action_repeat}"
     observations = [field.describe() + ", not decoded" * (field.key not in codec.decoded) for field in codec.fields]
     batch = f"{algo.per_rank_batch_size} x {algo.per_rank_sequence_length} rows"
     place, free = ("on disk", resources.free_disk) if config.buffer.memmap else ("in RAM", resources.free_memory)
     lines = [
         ("Folder", str(folder)),
-        ("Device", device + f", {platform.ranks} ranks" * (platform.ranks > 1) + ", compiled" * algo.compile.enabled),
-        ("Env", f"{env.id} x {env.num_envs * platform.ranks}, {stepping}"),
+        ("Device", where + f", {ranks} ranks" * (ranks > 1) + ", compiled" * algo.compile.enabled),
+        ("Env", f"{env.id} x {env.num_envs * ranks}, {stepping}"),
         *(("Observation" if index == 0 else "", text) for index, text in enumerate(observations)),
         ("Action", codec.actions.describe() + f", masked by {env.action_mask_key}" * bool(codec.mask)),
         ("Agent", f"{algo.name}, {parameters:,} parameters"),

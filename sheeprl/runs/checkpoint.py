@@ -12,10 +12,9 @@ from sheeprl.config.schema import Config
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
 from sheeprl.files import replacing
+from sheeprl.runs.migrations import FORMAT_VERSION, Checkpoint, migrate
 
-FORMAT_VERSION = 1
-
-Checkpoint = dict[str, Any]
+_FOLDER_FLAG = 0x10  # torch reads nothing from an entry that is marked as a folder, and leaves its tensor unfilled
 
 
 class Damaged(UserError):
@@ -35,7 +34,7 @@ def read(path: Path, lazily: bool = False) -> Checkpoint:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
     except pickle.UnpicklingError as error:
         raise _foreign(path) from error
-    except (RuntimeError, OSError, EOFError) as error:
+    except (RuntimeError, OSError, EOFError, ValueError) as error:
         raise _corrupt(path) from error
     if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
         raise _foreign(path)
@@ -44,14 +43,14 @@ def read(path: Path, lazily: bool = False) -> Checkpoint:
             f"{path} has format_version {checkpoint['format_version']}, and this release reads up to {FORMAT_VERSION}. "
             "Update to the release that wrote it."
         )
-    return checkpoint
+    return migrate(checkpoint)
 
 
 def read_verified(path: Path, lazily: bool = False) -> Checkpoint:
     """`torch.load` does not look at the checksums that `torch.save` writes."""
     try:
         with zipfile.ZipFile(path) as archive:
-            whole = archive.testzip() is None
+            whole = archive.testzip() is None and not any(e.external_attr & _FOLDER_FLAG for e in archive.infolist())
     except PermissionError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
     except Exception as error:  # a damaged zip directory fails in many ways

@@ -2,20 +2,20 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Self
 
 import yaml
-from filelock import FileLock, Timeout
 
 from sheeprl.config.schema import Config
 from sheeprl.errors import UserError
 from sheeprl.files import replacing
 
+_CHECKPOINT = r"ckpt_([0-9]+)_0\.ckpt"
+_NEWEST = "newest_checkpoint.txt"
 _CONFIG_HEADER = (
     "# The values in effect. Editing this file changes nothing: a resume reads the checkpoint's own config,\n"
     "# and takes changes as key=value on the command line.\n"
@@ -24,10 +24,10 @@ _CONFIG_HEADER = (
 
 def versions(parent: Path) -> list[Path]:
     """The version_<n> folders, oldest first."""
-    return _numbered(parent, r"version_(\d+)")
+    return _numbered(parent.glob("*"), r"version_([0-9]+)")
 
 
-def new_version(parent: Path) -> Path:
+def new_version(parent: Path, fix: str = "Set log_root to a place that you can write to.") -> Path:
     """Make the next version_<n>. Two processes never get the same one."""
     existing = versions(parent)
     try:
@@ -38,10 +38,8 @@ def new_version(parent: Path) -> Path:
                 break
             except FileExistsError:
                 continue
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise UserError(
-            f"Cannot make a folder in {parent}: {error.strerror}. Use a place that you can write to."
-        ) from error
+    except OSError as error:
+        raise UserError(f"Cannot make a folder in {parent}: {error.strerror}. {fix}") from error
     return parent / f"version_{number}"
 
 
@@ -52,7 +50,11 @@ def named_run(config: Config) -> Path:
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Path = field(compare=False)
+    _real: Path = field(init=False, repr=False)  # two ways to write one folder are equal
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_real", self.path.resolve())
 
     @classmethod
     def around(cls, checkpoint: Path) -> Self | None:
@@ -69,7 +71,17 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         """Oldest first. `best.ckpt` is not among them."""
-        return _numbered(self.path / "checkpoint", r"ckpt_(\d+)_0\.ckpt")
+        return _numbered((self.path / "checkpoint").glob("*"), _CHECKPOINT)
+
+    def note_newest(self, checkpoint: Path) -> None:
+        with replacing(self.path / _NEWEST) as file:
+            file.write(f"{checkpoint.name}\n".encode())
+
+    def newest_written(self) -> str | None:
+        """The name of the run's newest checkpoint, even if that is gone, as from a copy that is not finished."""
+        note = self.path / _NEWEST
+        noted = [Path(note.read_text("latin-1").strip())] if note.exists() else []
+        return next((file.name for file in reversed(_numbered([*self.checkpoints(), *noted], _CHECKPOINT))), None)
 
     def replay(self, rank: int) -> Path:
         return self.path / "memmap_buffer" / f"rank_{rank}"
@@ -82,32 +94,21 @@ class RunFolder:
 
     def copy_logs_from(self, source: "RunFolder") -> None:
         """So that a run which branches off has its whole history. Opening the logs cuts what came later."""
-        for pattern in ("events.out.tfevents.*", "episodes.csv", "metrics.csv"):
+        for pattern in ("events.out.tfevents.*", "episodes.csv", "metrics.csv*"):
             for file in source.path.glob(pattern):
                 shutil.copyfile(file, self.path / file.name)
 
-    def clear_debris(self, damaged: list[Path]) -> None:
-        for file in (self.path / "checkpoint").glob("*.tmp"):
+    def copy_best_from(self, source: "RunFolder") -> None:
+        self.best_checkpoint.parent.mkdir(exist_ok=True)
+        with source.best_checkpoint.open("rb") as theirs, replacing(self.best_checkpoint) as ours:
+            shutil.copyfileobj(theirs, ours)
+
+    def clear_debris(self) -> None:
+        """Of a save that was cut short."""
+        for file in (self.path / "checkpoint").glob("*.ckpt.tmp"):
             file.unlink()
-        for file in damaged:
-            file.replace(file.with_name(f"{file.name}.damaged"))
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it goes when its process does."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            raise UserError(
-                f"Another process is training in {self.path}. Stop it first, or branch off with another run_name."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
 
-def _numbered(folder: Path, pattern: str) -> list[Path]:
-    found = [(int(match[1]), path) for path in folder.glob("*") if (match := re.fullmatch(pattern, path.name))]
+def _numbered(paths: Iterable[Path], pattern: str) -> list[Path]:
+    found = [(int(match[1]), path) for path in paths if (match := re.fullmatch(pattern, path.name))]
     return [path for _, path in sorted(found)]

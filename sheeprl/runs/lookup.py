@@ -19,35 +19,43 @@ _LISTED = 5
 class Found:
     path: Path
     checkpoint: Checkpoint
-    damaged: list[Path]  # newer ones that were passed over
 
 
 def find(given: str | Path, check: Callable[[Path, Checkpoint], None] | None = None, lazily: bool = False) -> Found:
     """A file is taken as it is. For a folder it is the newest checkpoint that opens and passes `check`."""
     path = Path(given).expanduser()
-    candidates = [path] if path.is_file() else _run_at(path).checkpoints()[::-1]
-    if not candidates:
-        problem = "holds no checkpoint of its own" if path.exists() else "does not exist"
-        raise UserError(f"{path} {problem}. {_nearby(path)}")
-    problems: list[Damaged] = []
+    run = None if path.is_file() else run_at(path)
+    candidates = run.checkpoints()[::-1] if run else [path]
+    problems: list[str] = []
+    if run and (newest := run.newest_written()) and newest not in [file.name for file in candidates]:
+        problems.append(f"{run.path / 'checkpoint' / newest} is missing.")
+    if not candidates and not problems:
+        raise UserError(
+            f"{path} {'holds no checkpoint of its own' if path.exists() else 'does not exist'}. {_nearby(path)}"
+        )
+    if run and (later := versions(path)[-1:]) not in ([], [run.path]):
+        log.warning("%s has no checkpoint yet, so %s is used.", later[0], run.path.name)
     for candidate in candidates:
         try:
             checkpoint = read_verified(candidate, lazily)
             if check:
                 check(candidate, checkpoint)
         except Damaged as problem:
-            problems.append(problem)
+            problems.append(str(problem))
             continue
         if problems:
             log.warning("%s Falling back to %s, the newest that is whole.", problems[0], candidate.name)
-        return Found(candidate, checkpoint, candidates[: len(problems)])
-    advice = "Give the run's folder to use its newest whole checkpoint." if path.is_file() else "No older one is whole."
+        return Found(candidate, checkpoint)
+    advice = "No older one is whole." if run else "Give the run's folder to use its newest whole checkpoint."
     raise Damaged(f"{problems[0]} {advice}")
 
 
-def _run_at(path: Path) -> RunFolder:
-    """A version's folder, its `checkpoint` folder, or the folder that holds a run's versions."""
-    return RunFolder(path.parent if path.name == "checkpoint" else [path, *versions(path)][-1])
+def run_at(path: Path) -> RunFolder | None:
+    """The run of a checkpoint, a version or its `checkpoint` folder; or a name's newest version that has saved."""
+    if path.is_file():
+        return RunFolder.around(path)
+    own = RunFolder(path.parent if path.name == "checkpoint" else path)
+    return next((run for run in map(RunFolder, reversed(versions(path))) if run.newest_written()), own)
 
 
 def _nearby(path: Path) -> str:

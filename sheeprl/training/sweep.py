@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 from sheeprl.config.overrides import TEXT_KEYS, is_group
 from sheeprl.config.presets import Presets, hydra_choice, quote
 from sheeprl.errors import UserError
-from sheeprl.training import train_once
+from sheeprl.training.run import train_once
 
 
 def sweep(arguments: Sequence[str], presets: Presets) -> None:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import sheeprl
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.device import Device
 from tests.support import tiny
 
 EVERYTHING = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR, action_mask=MultiBinary(5))
@@ -42,11 +42,11 @@ def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(
 ):
     """Meta tensors have no values, so reading one raises."""
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
-    platform = Platform(torch.device("meta"))
-    agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=observation, action=action, platform=platform)
-    for descent in agent.steps.descents.values():
-        descent.scales_loss = True
-    batch, noise = platform.send(arrays), agent.update_noise(None)
+    device = Device(torch.device("meta"))
+    agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=observation, action=action, device=device)
+    for step in agent.optimizers.steps.values():
+        step.scales_loss = True
+    batch, noise = device.send(arrays), agent.update_noise(None)
     with Operators() as operators:
         agent.learn(batch, noise)
     assert operators.on_the_host == set()
@@ -56,11 +56,11 @@ def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(
 @pytest.mark.gpu
 def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
     metrics = []
-    for platform in (Platform(tiny.CPU), Platform(torch.device("cuda"))):
-        agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=EVERYTHING, action="mixed", platform=platform)
-        if platform.device.type == "cpu":
+    for device in (Device(tiny.CPU), Device(torch.device("cuda"))):
+        agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=EVERYTHING, action="mixed", device=device)
+        if device.torch_device.type == "cpu":
             noise = {name: x.numpy() for name, x in agent.update_noise(torch.Generator().manual_seed(0)).items()}
-        metrics.append({tag: x.item() for tag, x in agent.learn(platform.send(arrays), platform.send(noise)).items()})
+        metrics.append({tag: x.item() for tag, x in agent.learn(device.send(arrays), device.send(noise)).items()})
     assert metrics[1] == pytest.approx(metrics[0], rel=0.02, abs=1e-3)
 
 

@@ -1,11 +1,13 @@
 """Given the same noise, the fast update has the plain one's losses and gradients."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from gymnasium.spaces import Dict
 
-from sheeprl.nn import cpu
-from sheeprl.nn.descent import Descent
+from sheeprl.nn.optimizer_step import OptimizerStep
+from sheeprl.nn.shortcuts import slices, switch
 from tests.support import tiny
 from tests.support.oracle import Oracle
 
@@ -38,14 +40,20 @@ SENSITIVE = [
 UNCLIPPED = [f"algo.{name}.clip_gradients=null" for name in ("world_model", "actor", "critic")]
 
 
+@pytest.fixture(params=["with shortcuts", "without"])
+def shortcuts(request):
+    with nullcontext() if request.param == "with shortcuts" else switch.turned_off():
+        yield
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_losses_and_every_gradient_equal_the_oracles(case, monkeypatch):
+def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatch):
     recipe, observation, action, mix, overrides = CASES[case]
     overrides = SENSITIVE + overrides + (UNCLIPPED if recipe == "2023" else [])
     agent, arrays = tiny.agent_and_batch(*overrides, recipe=recipe, observation=observation, action=action)
     tame_outer_bins(agent)
-    monkeypatch.setattr(cpu, "IMAGE_FLOATS", 4096)  # several slices
-    batch, noise = agent.platform.send(arrays), agent.update_noise(torch.Generator().manual_seed(1))
+    monkeypatch.setattr(slices, "IMAGE_FLOATS", 4096)  # several slices
+    batch, noise = agent.device.send(arrays), agent.update_noise(torch.Generator().manual_seed(1))
     before, gradients = tiny.weights(agent)["agent"], record_gradients(agent, monkeypatch)
 
     metrics = agent.learn(batch, noise)
@@ -73,17 +81,16 @@ def test_losses_and_every_gradient_equal_the_oracles(case, monkeypatch):
 def tame_outer_bins(agent):
     """Random logits would predict values near e^20, which drown every other term."""
     networks = agent.networks
-    for head in (networks.world_model.reward, networks.critic, networks.slow_critic):
+    for head in (networks.world_model.reward, networks.task.critic, networks.task.slow_critic):
         head.rest[-1].bias.data -= 2 * torch.linspace(-20, 20, 15).abs() * (agent.config.name == "dreamer_v3_5")
 
 
 def record_gradients(agent, monkeypatch):
-    gradients, step = {}, Descent._step_if
+    gradients, step = {}, OptimizerStep._step_if
 
-    def recording(descent, taken):
-        named = agent.networks.named_parameters()
-        gradients.update({name: p.grad.clone() for name, p in named if any(p is own for own in descent.parameters)})
-        step(descent, taken)
+    def recording(owner, taken):
+        gradients.update({name: p.grad.clone() for name, p in zip(owner.names, owner.parameters, strict=True)})
+        step(owner, taken)
 
-    monkeypatch.setattr(Descent, "_step_if", recording)
+    monkeypatch.setattr(OptimizerStep, "_step_if", recording)
     return gradients

@@ -8,7 +8,6 @@ import torch
 
 import sheeprl
 from sheeprl.algos.dreamer_v3.state import State
-from sheeprl.nn.one_hot import OneHot
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow
@@ -54,7 +53,7 @@ def first_value(policy):
     policy.reset()
     policy(policy.make_env().reset(seed=0)[0])
     player = policy._player
-    return player.networks.critic.predict(State(player.memory["h"], OneHot(None, player.memory["z"]))).item()
+    return player.networks.task.critic.predict(State(player.memory["h"], player.memory["z"])).item()
 
 
 @pytest.mark.parametrize(("terminal", "true_value"), [(True, 1 + 0.7), (False, 1 / (1 - 0.7))])

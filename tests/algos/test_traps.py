@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from sheeprl.algos import build_agent
-from sheeprl.algos.dreamer_v3.returns import ReturnRange, lambda_returns, replay_returns
-from sheeprl.algos.dreamer_v3.world_model import flat_rows
+from sheeprl.algos.dreamer_v3.behaviour.returns import ReturnRange, lambda_returns, replay_returns
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.stepper import Stepper
-from sheeprl.nn.platform import Platform
-from sheeprl.training.job import prepare
+from sheeprl.envs.pool.stepper import Stepper
+from sheeprl.nn.device import Device
+from sheeprl.nn.ranks import Ranks
+from sheeprl.training.planning.prepare import prepare
 from tests.support import tiny
 
 
@@ -20,9 +20,8 @@ def column(*values):
 
 
 def observe(agent, arrays):
-    batch, noise = agent.platform.send(arrays), agent.update_noise(torch.Generator().manual_seed(0))
-    states, _ = agent.networks.world_model.observe(batch, noise["posterior"])
-    return states, batch, noise
+    batch, noise = agent.device.send(arrays), agent.update_noise(torch.Generator().manual_seed(0))
+    return agent.networks.world_model.observe(batch, noise["posterior"]), batch, noise
 
 
 def test_a_return_pairs_each_reward_with_the_value_of_the_state_it_came_with():
@@ -45,18 +44,18 @@ def test_the_state_and_action_are_reset_at_is_first_and_not_a_tick_early(recipe)
     other = {key: value.copy() for key, value in arrays.items()}
     other["obs/state"][0] += 5
     other["action"][1:4] = np.roll(other["action"][1:4], 1, -1)
-    h, other_h = (observe(agent, rows)[0].h.unflatten(0, (-1, 3)) for rows in (arrays, other))
+    h, other_h = (observe(agent, rows)[0].states.h.unflatten(0, (-1, 3)) for rows in (arrays, other))
     other["action"][2] = arrays["action"][2]
     other["obs/state"][1:3] = arrays["obs/state"][1:3]
     assert torch.equal(h[3:], other_h[3:])
-    assert not torch.allclose(h[2], observe(agent, other)[0].h.unflatten(0, (-1, 3))[2])
+    assert not torch.allclose(h[2], observe(agent, other)[0].states.h.unflatten(0, (-1, 3))[2])
 
 
 def test_imagination_from_a_terminal_row_has_no_weight():
     agent, arrays = tiny.agent_and_batch("algo.continue_as_probability=True")
-    states, batch, noise = observe(agent, arrays)
-    terminal = flat_rows(batch)["is_terminal"]
-    dream = agent.behaviour.imagine(states, terminal, noise["action"], noise["prior"])
+    observed, _, noise = observe(agent, arrays)
+    terminal = observed.rows["is_terminal"]
+    dream = agent.networks.task.imagine(observed, noise["action"], noise["prior"])
     assert terminal.any() and torch.all(dream.weights[:, terminal] == 0)
     assert torch.all(dream.weights[0, ~terminal] == 1)
 
@@ -70,47 +69,49 @@ def test_the_actor_has_a_gradient_without_the_entropy_bonus(action, recipe):
 def test_acting_reaches_the_same_states_as_learning(recipe):
     agent, arrays = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=tiny.IMAGE, recipe=recipe)
     arrays["is_first"][0] = True
-    states, batch, noise = observe(agent, arrays)
+    observed, batch, noise = observe(agent, arrays)
     memory, seen = agent.networks.initial_memory(3), []
     for t, latent in enumerate(noise["posterior"]):
         row = {key: value[t] for key, value in batch.items()}
         _, memory = agent.networks.act(memory, row, {"latent": latent, "action": torch.zeros(3, 1)})
         seen.append(memory)
-    torch.testing.assert_close(torch.cat([memory["h"] for memory in seen]), states.h)
-    assert torch.equal(torch.cat([memory["z"] for memory in seen]), states.z.to_dense(48))
+    torch.testing.assert_close(torch.cat([memory["h"] for memory in seen]), observed.states.h)
+    assert torch.equal(torch.cat([memory["z"] for memory in seen]), observed.states.z.to_dense())
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_losses_probabilities_and_returns_stay_float32_under_mixed_precision(dtype, recipe):
-    options = {"recipe": recipe, "action": "mixed", "platform": Platform(tiny.CPU, dtype)}
+    options = {"recipe": recipe, "action": "mixed", "device": Device(tiny.CPU, dtype)}
     agent, arrays = tiny.agent_and_batch("algo.replay_context=0", **options)
-    with agent.platform.autocast():
-        states, batch, noise = observe(agent, arrays)
-        dream = agent.behaviour.imagine(states, flat_rows(batch)["is_terminal"], noise["action"], noise["prior"])
-        prior = agent.networks.world_model.rssm.prior(states.h)
-        assert agent.networks.critic.first(states).dtype == dtype
-    values = [states.h, prior, *dream[1:], dream.decisions.output, *agent.update(arrays).values()]
+    with agent.device.autocast():
+        observed, _, noise = observe(agent, arrays)
+        dream = agent.networks.task.imagine(observed, noise["action"], noise["prior"])
+        prior = agent.networks.world_model.rssm.prior(observed.states.h)
+        assert agent.networks.task.critic.first(observed.states).dtype == dtype
+    values = [observed.states.h, prior, *dream[1:], dream.decisions.output, *agent.update(arrays).values()]
     assert {value.dtype for value in values} == {torch.float32}
 
 
 def test_untrained_reward_and_value_are_exactly_zero(recipe):
     config = tiny.config("algo.critic.bins=255", recipe=recipe)
     codec = Codec.of(tiny.VECTOR, tiny.ACTIONS["discrete"], config)
-    agent = build_agent(config.algo, codec, Platform(tiny.CPU), seed=0)
-    states, _, _ = observe(agent, tiny.random_batch(codec, config.algo.window, 3))
-    assert not agent.networks.critic.predict(states).any()
+    agent = build_agent(config.algo, codec, Device(tiny.CPU), Ranks(), seed=0)
+    states = observe(agent, tiny.random_batch(codec, config.algo.window, 3))[0].states
+    assert not agent.networks.task.critic.predict(states).any()
     assert not agent.networks.world_model.reward.predict(states).any()
 
 
 def test_the_return_scale_follows_the_percentiles_and_has_a_floor():
     moments = ReturnRange(tiny.config("algo.actor.moments.decay=0.5", "algo.actor.moments.max=0.5").algo.actor.moments)
-    assert moments.scale(moments.moved_toward(torch.arange(101.0))) == pytest.approx(0.5 * 90)
-    assert moments.scale(moments.moved_toward(torch.ones(5))) == 2
+    moments.update(torch.ones(5))
+    assert moments.scale() == 2
+    moments.update(torch.arange(101.0))
+    assert moments.scale() == pytest.approx(0.5 * 90)
 
 
 def test_the_slow_critic_follows_at_tau_every_so_many_updates():
     agent, batch = tiny.agent_and_batch("algo.critic.tau=0.25", "algo.critic.per_rank_target_network_update_freq=2")
-    slow, critic = agent.networks.slow_critic.first.h.weight, agent.networks.critic.first.h.weight
+    slow, critic = agent.networks.task.slow_critic.first.h.weight, agent.networks.task.critic.first.h.weight
     start = slow.clone()
     agent.update(batch)
     assert torch.equal(slow, start)
@@ -129,4 +130,6 @@ def test_the_initial_state_is_learned_only_if_asked(learned):
 @pytest.mark.parametrize(("size", "official"), [("1M", 637_381), ("12M", 9_724_165)])
 def test_the_2025_sizes_have_the_official_parameter_counts(size, official):
     config = prepare(["exp=dreamer_v3_5", f"algo=dreamer_v3_5_{size}", "env=gym"], Presets()).config
-    assert build_agent(config.algo, Stepper(config).codec, Platform(tiny.CPU), seed=0).parameter_count == official
+    assert (
+        build_agent(config.algo, Stepper(config).codec, Device(tiny.CPU), Ranks(), seed=0).parameter_count == official
+    )

@@ -1,11 +1,15 @@
+import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from sheeprl.config.presets import Presets
 from sheeprl.errors import UserError
-from sheeprl.training.job import prepare
+from sheeprl.training.planning.prepare import prepare
 from tests.support import tiny
 
 PRESET = """\
@@ -29,8 +33,8 @@ def config_of(*arguments, folders=()):
     return prepare(arguments, Presets(folders)).config
 
 
-def save_preset(content, name="mine"):
-    file = Path("my [configs] é") / "exp" / f"{name}.yaml"
+def save_preset(content, name="mine", suffix=".yaml"):
+    file = Path("my [configs] é") / "exp" / f"{name}{suffix}"
     file.parent.mkdir(parents=True)
     file.write_bytes(content)
     return [str(file.parents[1])]
@@ -94,6 +98,8 @@ def test_a_preset_works_as_people_save_it(content):
         (PRESET.encode("latin-1"), "mine", "mine.yaml is not UTF-8"),
         (PRESET.encode("utf-16"), "mine", "mine.yaml is not UTF-8"),
         (PRESET.replace("  size", "\tsize").encode(), "mine", "mine.yaml is not valid YAML"),
+        (b"", "mine", "mine.yaml sets nothing"),
+        (b"\xef\xbb\xbf# @package _global_\r\n---\r\n", "mine", "mine.yaml sets nothing"),
         (PRESET.encode(), "dreamer_v3_cartpole", "name of a built-in preset"),
         (PRESET.replace("total_steps", "total_step").encode(), "mine", "Did you mean algo.total_steps"),
     ],
@@ -101,6 +107,22 @@ def test_a_preset_works_as_people_save_it(content):
 def test_a_preset_that_cannot_work_is_named(content, name, message):
     with pytest.raises(UserError, match=message):
         config_of(f"exp={name}", folders=save_preset(content, name))
+
+
+@pytest.mark.parametrize("suffix", [".yml", ".YAML", ".yaml.txt"])
+@pytest.mark.parametrize("typed", ["mine", "mine{suffix}"])
+def test_a_preset_with_another_ending_is_named_with_the_one_it_needs(suffix, typed):
+    with pytest.raises(UserError, match=f"Rename .*mine{suffix} to mine.yaml"):
+        config_of(f"exp={typed.format(suffix=suffix)}", folders=save_preset(PRESET.encode(), suffix=suffix))
+
+
+def test_the_config_is_printed_as_yaml_of_the_same_values_in_an_ascii_locale():
+    (folder,) = save_preset(f"{PRESET}exp_name: réglages 实验\n".encode())
+    Path(folder).rename("mine")
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-m", "sheeprl", "--config-dir", "mine", "exp=mine", "--cfg", "job"]
+    printed = subprocess.run(command, env=ascii_locale, capture_output=True, check=True).stdout
+    assert yaml.safe_load(printed)["exp_name"] == "réglages 实验"
 
 
 @pytest.mark.filterwarnings("error")

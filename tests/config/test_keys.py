@@ -1,14 +1,24 @@
 """Every config key has its comment, is validated, and changes something."""
 
 import re
+from fnmatch import fnmatchcase
+from functools import reduce
 
 import pytest
+import yaml
 from gymnasium.spaces import Dict
 
+from sheeprl.config.merge import rules
+from sheeprl.config.original_keys import ONE_VALUE, REPLACED, WITHOUT_EFFECT
 from sheeprl.config.overrides import TEXT_KEYS
-from sheeprl.config.presets import BUILT_IN
+from sheeprl.config.presets import BUILT_IN, Presets
+from sheeprl.config.section import Section
 from sheeprl.config.tree import flatten
 from sheeprl.errors import UserError
+from sheeprl.reporting.display import Display
+from sheeprl.runs.lock import RunLocks
+from sheeprl.training.launching.launch import launch
+from sheeprl.training.planning.prepare import prepare
 from tests.support import tiny
 
 PASSED_ON = ("optimizer.", "wrapper.", "logger.")  # to a `_target_`, which judges them
@@ -16,6 +26,12 @@ READ_BY_THE_LOOP = (
     *("algo.name", "algo.total_steps", "algo.learning_starts", "algo.replay_ratio", "algo.per_rank_pretrain_steps"),
     *("algo.train_between_episodes", "algo.run_test", "algo.compile."),
 )
+NOT_READ_BY_A_PLAIN_RUN = {
+    *("algo.dense_units", "algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them
+    *("checkpoint.resume_from", "checkpoint.refill_replay", "metric.log_level"),  # read before the launch
+    "algo.compile.mode",
+    "algo.actor.unimix",  # for discrete actions
+}
 OTHER_VALUES = {
     "_act": "torch.nn.Tanh",
     "cnn_keys.encoder": "[rgb]",
@@ -40,11 +56,30 @@ def keys_of(recipe):
     return flatten(tiny.config(recipe=recipe).to_tree())
 
 
-def test_every_key_is_commented_where_it_gets_its_default(recipe):
-    commented = {
-        match[1] for file in BUILT_IN.rglob("*.yaml") for match in re.finditer(r"(\w+): .* # \w", file.read_text())
-    }
-    assert {key.rpartition(".")[2] for key in keys_of(recipe)} <= commented
+def own_keys(recipe):
+    return {key for key in keys_of(recipe) if not any(part in key for part in PASSED_ON)}
+
+
+def commented_keys(node, lines, prefix):
+    for key, value in node.value:
+        if isinstance(value, yaml.MappingNode):
+            yield from commented_keys(value, lines, f"{prefix}{key.value}.")
+        elif lines[value.end_mark.line][value.end_mark.column :].startswith(" # "):
+            yield prefix + key.value
+
+
+def test_every_key_has_a_comment_on_its_own_line_in_its_groups_files(recipe):
+    commented = set()
+    for file in [BUILT_IN / "config.yaml", *(file for file in BUILT_IN.glob("*/*.yaml") if file.parent.name != "exp")]:
+        text, prefix = file.read_text(), "" if file.parent == BUILT_IN else f"{file.parent.name}."
+        commented |= set(commented_keys(yaml.compose(text), [*text.splitlines(), ""], prefix))
+    assert own_keys(recipe) - commented == set()
+
+
+def test_every_key_says_what_a_resume_may_do_with_it_and_none_is_taken_for_one_of_the_originals(recipe):
+    assert own_keys(recipe) <= dict(rules(tiny.config(recipe=recipe))).keys()
+    patterns = [*ONE_VALUE, *REPLACED, *WITHOUT_EFFECT, *(f"{section}.*" for section in WITHOUT_EFFECT)]
+    assert [key for key in keys_of(recipe) if any(fnmatchcase(key, pattern) for pattern in patterns)] == []
 
 
 @pytest.mark.slow
@@ -55,10 +90,28 @@ def test_every_key_refuses_a_value_of_the_wrong_kind_by_name(recipe):
                 tiny.config(f"{key}=[[-1]]", recipe=recipe)
 
 
-def test_every_key_is_read_by_the_code_or_by_another_key(recipe):
-    code = "".join(file.read_text() for file in [*(tiny.ROOT / "sheeprl").rglob("*.py"), *BUILT_IN.rglob("*.yaml")])
-    for key in keys_of(recipe):
-        assert any(part in key for part in PASSED_ON) or re.search(rf"[.{{:]{key.rpartition('.')[2]}_?\b", code), key
+def test_a_run_reads_every_key_that_is_not_only_there_for_other_keys(recipe, monkeypatch):
+    read, attribute = set(), Section.__getattribute__
+    monkeypatch.setattr(
+        Section, "__getattribute__", lambda own, name: read.add((id(own), name)) or attribute(own, name)
+    )
+    settings = ["eval.every=30", "eval.stop_at_return=999", "algo.cnn_keys.encoder=[rgb]", "algo.mlp_keys.encoder=[x]"]
+    job = prepare(
+        tiny.arguments(
+            *settings, "env.id=Pendulum-v1", "env.max_episode_steps=3", "algo.total_steps=30", recipe=recipe
+        ),
+        Presets(),
+    )
+    read.clear()
+    with RunLocks() as locks:
+        launch(job, Display(quiet=True), locks)
+    monkeypatch.undo()
+
+    def is_read(key):
+        *sections, name = re.sub("continue$", "continue_", key).split(".")
+        return (id(reduce(getattr, sections, job.config)), name) in read
+
+    assert {key for key in own_keys(recipe) if not is_read(key)} == NOT_READ_BY_A_PLAIN_RUN
 
 
 @pytest.mark.slow
@@ -71,7 +124,7 @@ def test_every_key_of_the_agent_changes_what_it_learns(recipe):
         )
         for _ in range(2):
             agent.update(batch)
-        return [weight.tolist() for weight in agent.networks.state_dict().values()]
+        return [weight.tolist() for weight in agent.networks.weights().values()]
 
     def other(key, value):
         for ending, new in OTHER_VALUES.items():

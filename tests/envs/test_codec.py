@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from sheeprl.envs.actions import ActionCodec
 from sheeprl.envs.codec import Codec
+from sheeprl.envs.codec.actions import ActionCodec
 from sheeprl.errors import UserError
 from tests.support import tiny
 from tests.support.envs import BYTES

@@ -28,6 +28,8 @@ def stored_rows(run):
     [
         ("raise", True, "the motor burnt out"),
         ("raise", False, "the motor burnt out"),
+        ("exit", True, "SystemExit(0)"),
+        ("exit", False, "SystemExit(0)"),
         ("die", False, "died with exit code 7"),
         ("hang", False, "env.step_timeout=2"),
         ("hang", True, "env.step_timeout=2"),

@@ -6,10 +6,11 @@ import sys
 import pytest
 
 import sheeprl
-from sheeprl.envs.stepper import Stepper
+from sheeprl.envs.pool.stepper import Stepper
 from sheeprl.envs.suites.dmc import ControlTask
 from tests.support import tiny
 
+dmc = pytest.mark.dmc
 needs_opengl = pytest.mark.skipif(
     sys.platform == "linux" and not os.environ.get("CI") and not any(map(ctypes.util.find_library, ("EGL", "OSMesa"))),
     reason="needs libegl1 or libosmesa6",
@@ -17,8 +18,10 @@ needs_opengl = pytest.mark.skipif(
 SUITES = [
     pytest.param(["env=atari", "env.id=PongNoFrameskip-v4"], ["rgb"]),
     pytest.param(["env=atari", "env.id=ALE/Breakout-v5", "env.grayscale=True"], ["rgb"]),
-    pytest.param(["env=dmc", "env.id=ball_in_cup_catch"], ["rgb", "state"], marks=needs_opengl),
-    pytest.param(["env=dmc", "env.wrapper={domain_name:cartpole,task_name:swingup,from_pixels:False}"], ["state"]),
+    pytest.param(["env=dmc", "env.id=ball_in_cup_catch"], ["rgb", "state"], marks=[needs_opengl, dmc]),
+    pytest.param(
+        ["env=dmc", "env.wrapper={domain_name:cartpole,task_name:swingup,from_pixels:False}"], ["state"], marks=dmc
+    ),
     pytest.param(["env=crafter", "env.reward_as_observation=True"], ["rgb", "reward"]),
     pytest.param(["env=mujoco", "env.id=Hopper-v5", "env.capture_video=True"], ["state"], marks=needs_opengl),
     pytest.param(["env=retro"], ["rgb"]),
@@ -45,6 +48,7 @@ def test_an_atari_step_is_action_repeat_frames(id):
     assert stepper.env.step(0)[-1]["episode_frame_number"] == 4
 
 
+@dmc
 def test_dmc_renders_only_when_pixels_are_read(monkeypatch):
     monkeypatch.setattr(ControlTask, "_render", lambda *_: pytest.fail("rendered"))
     stepper = Stepper(tiny.config("env=dmc", "algo.mlp_keys.encoder=[state]"))
@@ -57,6 +61,7 @@ def test_a_second_retro_emulator_in_one_process_names_the_fix(command):
     assert ended.code == 2 and "env.sync_env=False" in ended.err
 
 
+@dmc
 @pytest.mark.slow
 def test_two_envs_that_take_turns_play_the_same_episodes_as_one(command):
     task = ["env=dmc", "env.id=cartpole_balance", "env.wrapper.from_pixels=False", "env.max_episode_steps=20"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sheeprl.nn.categorical import draw, mixed_softmax
-from sheeprl.nn.style import cut_normal, uniform
+from sheeprl.nn.factory import cut_normal, uniform
 from sheeprl.nn.two_hot import RawTwoHot, TwoHot, symexp, symlog
 
 

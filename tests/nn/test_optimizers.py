@@ -1,12 +1,15 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from sheeprl.nn import descent
-from sheeprl.nn.descent import Descent
+from sheeprl.nn import optimizer_step
+from sheeprl.nn.device import Device
 from sheeprl.nn.laprop import LaProp
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.optimizer_step import OptimizerStep
+from sheeprl.nn.ranks import Ranks
 from tests.support import tiny
 
 
@@ -29,23 +32,27 @@ def test_laprop_clips_by_the_parameters_norm_then_scales_then_applies_momentum()
         np.testing.assert_allclose(parameter.detach(), values, rtol=1e-3, atol=1e-5)
 
 
-def plain_descent(dtype=torch.float32, max_norm=None):
+def plain_step(dtype=torch.float32, max_norm=None):
     layer = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(layer.weight)
-    return layer.weight, Descent(
-        {"layer": layer}, lambda p: torch.optim.SGD(p, lr=1), max_norm, Platform(tiny.CPU, dtype)
+    return layer.weight, OptimizerStep(
+        {"layer": {"weight": layer.weight}},
+        lambda p: torch.optim.SGD(p, lr=1),
+        max_norm,
+        Device(tiny.CPU, dtype),
+        Ranks(),
     )
 
 
 def test_the_gradient_is_clipped_and_its_norm_reported_unclipped():
-    weight, steps = plain_descent(max_norm=2)
+    weight, steps = plain_step(max_norm=2)
     _, norms = steps.minimize(10 * weight.sum())
     assert (norms["layer"], weight.item()) == (10, pytest.approx(-2))
 
 
 def test_an_overflow_halves_only_its_own_loss_scale_which_is_saved_and_grows_back(monkeypatch):
-    monkeypatch.setattr(descent, "_STEPS_BEFORE_SCALE_GROWS", 2)
-    (weight, steps), (other_weight, other_steps) = plain_descent(torch.float16), plain_descent(torch.float16)
+    monkeypatch.setattr(optimizer_step, "_STEPS_BEFORE_SCALE_GROWS", 2)
+    (weight, steps), (other_weight, other_steps) = plain_step(torch.float16), plain_step(torch.float16)
     assert not steps.minimize(1e36 * weight.sum())[0]
     assert other_steps.minimize(3 * other_weight.sum())[0]
     assert (weight.item(), other_weight.item(), steps.loss_scale, other_steps.loss_scale) == (0, -3, 2**15, 2**16)
@@ -67,10 +74,36 @@ def test_an_overflow_halves_only_its_own_loss_scale_which_is_saved_and_grows_bac
 def test_a_gradient_that_is_not_finite_changes_no_weight_moment_or_percentile(recipe, overrides):
     agent, batch = tiny.agent_and_batch("algo.critic.tau=0", *overrides, recipe=recipe)
     assert agent.update(batch)["Grads/skipped"] == 0
-    state = [*agent.networks.parameters(), agent.return_range.bounds]
-    state += [tensor for steps in agent.steps.descents.values() for tensor in steps.tensors()]
+    state = [*agent.networks.parameters(), *agent.statistics.values()]
+    state += [tensor for steps in agent.optimizers.steps.values() for tensor in steps.tensors()]
     before = [tensor.clone() for tensor in state]
     for key in ("reward", "obs/state"):
         assert agent.update(batch | {key: batch[key] * np.nan})["Grads/skipped"] == 1
     assert all(map(torch.equal, before, state))
     assert agent.update(batch)["Grads/skipped"] == 0
+
+
+OPTIMIZERS = [name for name, kind in vars(torch.optim).items() if isinstance(kind, type) and name != "Optimizer"]
+
+
+@pytest.mark.parametrize("first_is_skipped", [False, True])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_every_optimizer_of_torch_is_refused_by_name_or_repeats_itself_also_across_a_resume(name, first_is_skipped):
+    settings = {"lr": 0.01} | ({"momentum": 0.9} if name in ("SGD", "RMSprop") else {})
+    overrides = ["~algo.critic.optimizer", f"algo.critic.optimizer._target_=torch.optim.{name}"]
+    overrides += [f"algo.critic.optimizer.{key}={value}" for key, value in settings.items()]
+    if name in ("LBFGS", "SparseAdam", "Muon"):
+        with pytest.raises(ValueError, match=r"algo\.critic\.optimizer"):
+            tiny.agent_and_batch(*overrides)
+        return
+    torch.use_deterministic_algorithms(True)  # fills new memory with NaN
+    try:
+        (agent, batch), (resumed, _) = (tiny.agent_and_batch(*overrides) for _ in range(2))
+        if first_is_skipped:
+            assert agent.update(batch | {"reward": batch["reward"] * np.nan})["Grads/skipped"] == 1
+        agent.update(batch)
+        resumed.load_state_dict(copy.deepcopy(agent.state_dict()))
+        assert [each.update(batch)["Grads/skipped"] for each in (agent, resumed)] == [0, 0]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert tiny.same_weights(tiny.weights(agent), tiny.weights(resumed))

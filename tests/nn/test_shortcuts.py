@@ -1,20 +1,23 @@
 """Each CPU shortcut against the stock operator that it stands in for, on inputs large enough to take it."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from sheeprl.algos.dreamer_v3.recipes import Recipe2023
-from sheeprl.nn import cpu
 from sheeprl.nn.conv import StridedConv, TransposedConv
 from sheeprl.nn.norms import LayerNorm, RMSNorm
+from sheeprl.nn.shortcuts import functions, switch
+from tests.support import tiny
 
 
 def assert_same(ours, stock, shape, atol=None):
     """The value with and without a graph, and the gradients of the input and of every weight."""
     torch.manual_seed(0)
     x = torch.randn(shape, requires_grad=True)
-    assert cpu.worth_a_shortcut(x)
+    assert switch.pays_for(x)
     weights = [torch.nn.init.normal_(w) for w in ours.parameters()] if isinstance(ours, torch.nn.Module) else []
     grad = torch.randn_like(stock(x))
     results = [(y, *torch.autograd.grad(y, [x, *weights], grad)) for y in (ours(x), stock(x))]
@@ -40,16 +43,28 @@ def test_layer_norm_over_a_few_units(units, rows):
 
 
 def test_tanh():
-    assert_same(cpu.tanh, torch.tanh, (256, 128))
+    assert_same(functions.tanh, torch.tanh, (256, 128))
 
 
 @pytest.mark.parametrize(("channels", "last"), [(1, True), (3, True), (4, False)])
 def test_convolutions_of_a_few_channels(channels, last):
-    style = Recipe2023.base_style
-    halve, double = StridedConv(style, channels, 5, last), TransposedConv(style, 5, channels, last)
+    layers = Recipe2023.base_layers
+    halve, double = StridedConv(layers, channels, 5, last), TransposedConv(layers, 5, channels, last)
 
     def stock(function, weight, bias):
         return lambda x: function(x.permute(0, 3, 1, 2), weight, bias, stride=2, padding=1).permute(0, 2, 3, 1)
 
     assert_same(halve, stock(F.conv2d, halve.weight, halve.bias), (32, 24, 32, channels))
     assert_same(double, stock(F.conv_transpose2d, double.weight.transpose(0, 1), double.bias), (8, 24, 32, 5))
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_the_switch_turns_every_shortcut_off(on, recipe, monkeypatch):
+    """Each shortcut with a backward pass of its own is an autograd function."""
+    taken, apply = set(), torch.autograd.Function.apply.__func__
+    recording = classmethod(lambda kind, *args: taken.add(kind.__name__) or apply(kind, *args))
+    monkeypatch.setattr(torch.autograd.Function, "apply", recording)
+    agent, batch = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=tiny.IMAGE, recipe=recipe)
+    with nullcontext() if on else switch.turned_off():
+        agent.update(batch)
+    assert len(taken) >= 4 if on else not taken

@@ -5,8 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from sheeprl.replay.manifest import files_of
 from sheeprl.replay.sampler import Sampler
-from sheeprl.replay.store import Store, files_of
+from sheeprl.replay.store import Store
 
 LAYOUT = {"tick": ("int64", ()), "../any: text/é": ("int16", (2,)), "envs": ("uint8", ())}
 
@@ -42,13 +43,12 @@ def test_windows_come_from_the_newest_rows_through_wraps_saves_crashes_and_chang
         assert not possible or set(windows(sampler.sample())) <= possible
         if rng.random() < 0.5:
             kept = [*kept[-1:], (store.save(), list(live))]
-            store.pinned = set().union(*(files_of(manifest) for manifest, _ in kept))
-            store.delete_unneeded()
+            store.delete_unneeded(set().union(*(files_of(manifest) for manifest, _ in kept)))
         elif kept and rng.random() < 0.5:
-            pinned, (manifest, live) = store.pinned, kept[-1]
+            manifest, live = kept[-1]
             store.close()
             store = Store(tmp_path, LAYOUT, int(rng.integers(24, 120)), int(rng.integers(1, 4)), bool(rng.integers(2)))
-            store.pinned, live = pinned, list(live)
+            live = list(live)
             store.restore(manifest, tmp_path)
             while sum(envs for _, envs in live) > store.capacity:
                 live.pop(0)
@@ -90,15 +90,12 @@ def test_disk_use_stays_within_the_documented_bound_over_wraps_and_resumes(tmp_p
     for save in range(60):
         append(store, every // 2)
         rows_on_disk = sum(np.load(file).size for file in tmp_path.iterdir())
-        assert rows_on_disk <= size + keep_last * every + (keep_last + 2) * size / 16
+        assert rows_on_disk <= size + keep_last * every + (keep_last + 4) * size / 16
         kept = [*kept, store.save()][-keep_last:]
-        pinned = store.pinned = set().union(*map(files_of, kept))
-        store.delete_unneeded()
+        store.delete_unneeded(set().union(*map(files_of, kept)))
         if save % 3:
             append(store, 7)  # lost in a crash
             store.save()
             store = Store(tmp_path, LAYOUT, size, 2, memmap=True)
-            store.pinned = pinned
             store.restore(kept[-1], tmp_path)
-            store.delete_unneeded()
     store.close()

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,10 @@ from tests.support import tiny
 
 
 def crash_and_resume(*overrides):
-    """The last checkpoint is lost, so steps 40 to 60 are run and logged twice."""
-    run = tiny.train("checkpoint.every=40", "metric.log_every=10", *overrides)
-    (run / "checkpoint/ckpt_60_0.ckpt").unlink()
-    return tiny.resume(run, "algo.total_steps=70")
+    """As if the run had been killed before its last save, so that steps 40 to 60 are run and logged twice."""
+    run = tiny.train("checkpoint.every=40", "checkpoint.save_last=False", "metric.log_every=10", *overrides)
+    assert tiny.resume(run, "algo.total_steps=70") == run.absolute()
+    return run
 
 
 def test_tensorboard_has_no_doubled_step_after_a_crash():
@@ -31,29 +32,41 @@ def test_the_csv_logger_has_no_doubled_or_lost_step_after_a_crash():
 
 
 @pytest.mark.slow
-def test_mlflow_continues_its_run_in_a_local_store(tmp_path, monkeypatch):
+def test_mlflow_is_told_how_a_run_ended_and_continues_it_but_not_its_branch(
+    tmp_path, monkeypatch, interrupted, before_update
+):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     from mlflow import MlflowClient
 
-    tiny.resume(tiny.train("logger@metric.logger=mlflow"), "algo.total_steps=80")
-    client = MlflowClient()
-    (run,) = client.search_runs([client.get_experiment_by_name("dreamer_v3_CartPole-v1").experiment_id])
-    assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "Params/replay_ratio")) == [20, 40, 60, 80]
+    def runs():
+        found = client.search_runs([client.get_experiment_by_name("dreamer_v3_CartPole-v1").experiment_id])
+        return [run.info for run in reversed(found)]
+
+    folder, client = interrupted(3, "logger@metric.logger=mlflow"), MlflowClient()
+    assert [run.status for run in runs()] == ["KILLED"]
+    tiny.resume(folder)
+    assert [run.status for run in runs()] == ["FINISHED"]
+    before_update(lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        tiny.resume(folder, "algo.total_steps=80", "run_name=branch")
+    assert [run.status for run in runs()] == ["FINISHED", "FAILED"]
+    assert sorted(m.step for m in client.get_metric_history(runs()[0].run_id, "Params/replay_ratio")) == [20, 40, 60]
 
 
 @pytest.mark.slow
-def test_wandb_continues_its_run_offline(monkeypatch, tmp_path):
-    for name, value in {
-        "MODE": "offline",
-        "ERROR_REPORTING": "false",
-        "CACHE_DIR": tmp_path,
-        "CONFIG_DIR": tmp_path,
-    }.items():
+def test_wandb_is_told_how_a_run_ended_and_continues_it_offline(monkeypatch, tmp_path, interrupted):
+    variables = {"MODE": "offline", "ERROR_REPORTING": "false", "CACHE_DIR": tmp_path, "CONFIG_DIR": tmp_path}
+    for name, value in variables.items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
-    run = tiny.resume(tiny.train("logger@metric.logger=wandb", "metric.logger.offline=True"), "algo.total_steps=80")
+    from wandb import Run
+
+    codes, finish = [], Run.finish
+    monkeypatch.setattr(Run, "finish", lambda run, exit_code=None: codes.append(exit_code) or finish(run, exit_code))
+    run = tiny.resume(interrupted(7, "logger@metric.logger=wandb", "metric.logger.offline=True"))
     files = list(run.glob("wandb/offline-*/*.wandb"))
     assert len({file.name for file in files}) == 1 and all(b"Loss/value_loss" in file.read_bytes() for file in files)
+    assert codes == [255, 0]
 
 
 def test_dreams_are_files_and_tensorboard_pictures_in_training_and_files_in_evaluation(command, recipe):
@@ -70,7 +83,7 @@ def test_dreams_are_files_and_tensorboard_pictures_in_training_and_files_in_eval
 
 def test_a_dream_sees_no_observation_after_the_observed_steps():
     agent, batch = tiny.agent_and_batch()
-    episode = agent.platform.send({key: value[:, :1] for key, value in batch.items()})
+    episode = agent.device.send({key: value[:, :1] for key, value in batch.items()})
 
     def dream(**changes):
         changed = {
@@ -93,6 +106,19 @@ def test_seeds_group_into_experiments_and_a_resumed_run_is_one_line(command):
     for options, message in ((["logs", "--tag", "State/KL"], "Did you mean State/kl?"), (["plots"], "no run in plots")):
         ended = command(*options, entry="plot")
         assert ended.code == 2 and message in ended.err
+
+
+def test_the_tenth_version_of_a_run_stands_for_the_ninth():
+    run = tiny.train("algo.total_steps=2")
+    newest = shutil.copytree(run, run.with_name("version_10"))
+    run.rename(run.with_name("version_9"))
+    assert [run.folder for (run,) in experiments(find_runs(["logs"])).values()] == [newest]
+
+
+def test_a_run_is_plotted_with_the_defaults_of_the_keys_that_are_newer_than_it():
+    old = shutil.copytree(tiny.train("seed=1"), Path("old"))
+    (old / "config.yaml").write_text((old / "config.yaml").read_text().replace("  refill_replay: false\n", ""))
+    assert History(old).config["checkpoint.refill_replay"] is False
 
 
 def test_curves_are_compared_only_where_they_reach():

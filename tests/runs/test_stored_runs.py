@@ -9,9 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import sheeprl
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.algos.dreamer_v3.optimizers import Optimizers
+from sheeprl.config import schema
+from sheeprl.config.presets import Presets
+from sheeprl.config.section import Fixed
+from sheeprl.config.tree import put
+from sheeprl.envs.codec import Codec
 from sheeprl.reporting.history import read_csv
+from sheeprl.training.planning import job, resume
 from tests.support import tiny
 
 STORED = Path(__file__).parent
@@ -67,3 +76,42 @@ def test_a_finished_stored_run_acts_and_can_be_extended(name, capsys):
     after = tiny.last_checkpoint(tiny.resume(run, "algo.total_steps=80"))
     assert "refills" not in capsys.readouterr().err
     assert (before["format_version"], before["updates"], after["updates"]) == (1, 10, 15)
+
+
+@pytest.mark.parametrize("name", MID_RUN[:2])
+def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_are_added(name, monkeypatch):
+    class Buffer(schema.BufferConfig):
+        new_key: Fixed[bool] = False
+
+    class Config(schema.Config):
+        buffer: Buffer
+
+    compose, learn, layout = Presets.compose, DreamerAgent.learn, Codec.row_layout
+    for module in (job, resume):
+        monkeypatch.setattr(module, "Config", Config)
+    monkeypatch.setattr(
+        Presets, "compose", lambda *args: (tree := compose(*args), put(tree, "buffer.new_key", True))[0]
+    )
+    monkeypatch.setattr(DreamerAgent, "learn", lambda *args: {"A/new_metric": torch.tensor(7.0)} | learn(*args))
+    monkeypatch.setattr(Codec, "row_layout", lambda codec: {"new_field": ("int16", (2,))} | layout(codec))
+
+    run = copy_of(name)
+    before = tiny.last_checkpoint(run)
+    with pytest.raises(ValueError, match=r"buffer\.new_key cannot change"):
+        tiny.resume(run, "buffer.new_key=True")
+    assert_ends_as_in_its_own_release(tiny.resume(run), before["agent"])
+    assert tiny.last_checkpoint(run)["config"]["buffer"]["new_key"] is False
+    assert read_csv(run / "metrics.csv")[-1]["A/new_metric"] == 7
+
+
+def test_the_comparison_notices_a_resume_that_loses_the_optimizers_moments(monkeypatch):
+    monkeypatch.setattr(Optimizers, "load_state_dict", lambda *_: None)
+    run = copy_of(MID_RUN[0])
+    before = tiny.last_checkpoint(run)
+    with pytest.raises(AssertionError, match="world_model"):
+        assert_ends_as_in_its_own_release(tiny.resume(run), before["agent"])
+
+
+def test_segments_of_format_1_have_checksums_from_their_next_checkpoint_on():
+    run = tiny.resume(copy_of("format_1/dreamer_v3"), "algo.total_steps=64")
+    assert all(entry["crc32"] for entry in tiny.last_checkpoint(run)["ranks"][0]["replay"]["segments"])

@@ -7,6 +7,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.faults import start_command
+from tests.support import tiny
+
+RUN = Path("logs/runs/run/version_0")
+ENDLESS = tiny.arguments("root_dir=.", "run_name=run", "algo.total_steps=1e6", "buffer.size=1e5", "checkpoint.every=30")
 
 
 class Running:

@@ -1,7 +1,10 @@
 """Envs with known values, given spaces, or faults."""
 
+import multiprocessing
 import os
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -146,9 +149,11 @@ class HighestLegal(Counter):
 class Faulty(Counter):
     """After `healthy_steps`, goes wrong on the second step of an episode, until it has done so `times` in all."""
 
-    def __init__(self, fault, times=1, healthy_steps=15):
+    def __init__(self, fault, times=1, healthy_steps=15, only_in_a_child=False):
         super().__init__(length=4)
         self.fault, self.times, self.healthy_steps = fault, times, healthy_steps
+        if only_in_a_child and multiprocessing.current_process().name.startswith("Fork"):
+            self.times = 0
 
     def step(self, action):
         observation, reward, *rest = super().step(action)
@@ -162,10 +167,19 @@ class Faulty(Counter):
             raise ZeroDivisionError("the motor burnt out")
         if self.fault == "die":
             os._exit(7)
-        if self.fault == "hang":
-            time.sleep(600)
+        if self.fault == "exit":
+            sys.exit(0)
+        while self.fault == "hang":
+            with suppress(Exception):  # as a loop that waits for a simulator would
+                time.sleep(600)
         bad = {"observation": (observation * np.nan, reward), "reward": (observation, np.inf)}
         return *bad.get(self.fault, (np.zeros(2), reward)), *rest
+
+
+class Talkative(Counter):
+    def observe(self):
+        print("step", self.steps, flush=True)
+        return super().observe()
 
 
 class Unseeded(Counter):

@@ -12,9 +12,10 @@ import sheeprl
 from sheeprl.algos import build_agent
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.device import Device
+from sheeprl.nn.ranks import Ranks
 from sheeprl.runs.folder import RunFolder
-from sheeprl.training.job import prepare
+from sheeprl.training.planning.prepare import prepare
 
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
@@ -82,20 +83,24 @@ def assert_same_run(a, b):
     assert (a / "episodes.csv").read_bytes() == (b / "episodes.csv").read_bytes()
 
 
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
 def episodes(run):
     with (run / "episodes.csv").open() as file:
         return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
 
 
-def agent_and_batch(*overrides, recipe="2023", observation=VECTOR, action="discrete", platform=None):
+def agent_and_batch(*overrides, recipe="2023", observation=VECTOR, action="discrete", device=None, ranks=None):
     """An agent whose weights are all shaken away from their zeros and ones, and a random batch for it."""
     settings = config(*overrides, recipe=recipe)
     codec = Codec.of(observation, ACTIONS[action], settings)
-    agent = build_agent(settings.algo, codec, platform or Platform(CPU), seed=0)
+    agent = build_agent(settings.algo, codec, device or Device(CPU), ranks or Ranks(), seed=0)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, parameter in agent.networks.named_parameters():
-            if parameter.requires_grad or name.startswith("slow_critic"):
+            if parameter.requires_grad or "slow_critic" in name:
                 parameter += 0.1 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
     return agent, random_batch(codec, settings.algo.window, settings.algo.per_rank_batch_size)
 
@@ -113,4 +118,4 @@ def random_batch(codec, *shape):
 
 
 def weights(agent):
-    return {"agent": {name: value.clone() for name, value in agent.networks.state_dict().items()}}
+    return {"agent": {name: value.clone() for name, value in agent.networks.weights().items()}}

@@ -5,8 +5,8 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from sheeprl.nn.descent import Descent
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.optimizer_step import OptimizerStep
+from sheeprl.nn.ranks import Ranks
 from tests.support import tiny
 
 
@@ -21,9 +21,8 @@ def gradients_of_rank(rank, ranks, rendezvous):
     settings = ["algo.actor.moments.decay=0", "algo.actor.moments.max=1000"]
     whole, batch = tiny.agent_and_batch(*settings, "algo.per_rank_batch_size=6", action="continuous")
     noise = whole.update_noise(torch.Generator().manual_seed(0))
-    platform = Platform(tiny.CPU, rank=rank, ranks=ranks)
-    agent, _ = tiny.agent_and_batch(*settings, action="continuous", platform=platform)
-    batch = {key: value.chunk(ranks, 1)[rank] for key, value in platform.send(batch).items()}
+    agent, _ = tiny.agent_and_batch(*settings, action="continuous", ranks=Ranks(rank, ranks))
+    batch = {key: value.chunk(ranks, 1)[rank] for key, value in agent.device.send(batch).items()}
     noise = {"posterior": noise["posterior"].chunk(ranks, 1)[rank]} | {
         name: noise[name].unflatten(1, (-1, 6)).chunk(ranks, 2)[rank].flatten(1, 2) for name in ("prior", "action")
     }
@@ -31,7 +30,7 @@ def gradients_of_rank(rank, ranks, rendezvous):
     if rendezvous:
         dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=ranks)
     with mock.patch.object(
-        Descent, "_step_if", lambda self, _: gradients.extend(p.grad.clone() for p in self.parameters)
+        OptimizerStep, "_step_if", lambda self, _: gradients.extend(p.grad.clone() for p in self.parameters)
     ):
         agent.learn(batch, noise)
     if rendezvous:

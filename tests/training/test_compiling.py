@@ -2,11 +2,11 @@ import pytest
 import torch
 from gymnasium.spaces import Dict
 
-from sheeprl.nn.platform import Platform
+from sheeprl.nn.device import Device
 from sheeprl.nn.two_hot import RawTwoHot
 from sheeprl.reporting.display import Status
-from sheeprl.training.compiling import compile_agent
-from sheeprl.training.cuda_graph import GraphedUpdate
+from sheeprl.training.launching.compiling import compile_agent
+from sheeprl.training.launching.cuda_graph import GraphedUpdate
 from tests.support import tiny
 
 slow = pytest.mark.slow
@@ -24,7 +24,7 @@ CARTPOLE = {"observation": tiny.VECTOR, "action": "binary"}
     ],
 )
 def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, observation, action, dtype, overrides):
-    options = {"recipe": recipe, "observation": observation, "action": action, "platform": Platform(tiny.CPU, dtype)}
+    options = {"recipe": recipe, "observation": observation, "action": action, "device": Device(tiny.CPU, dtype)}
     (agent, batch), graphs, state = tiny.agent_and_batch(*overrides, **options), [], None
     torch.compiler.reset()
     agent.compile(
@@ -43,9 +43,9 @@ def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, o
 @slow
 def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe, command, monkeypatch):
     (eager, batch), (compiled, _) = (tiny.agent_and_batch(LOOKUP, recipe=recipe, **CARTPOLE) for _ in range(2))
-    compile_agent(compiled, compiled.config.compile, compiled.platform)
-    for _ in range(2):
-        torch.testing.assert_close(compiled.update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
+    with compile_agent(compiled, compiled.config.compile, compiled.device, compiled.ranks):
+        for _ in range(2):
+            torch.testing.assert_close(compiled.update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(tiny.weights(compiled), tiny.weights(eager), rtol=1e-3, atol=1e-4)
 
     phases, advance = set(), Status.advance

@@ -9,9 +9,9 @@ import torch
 
 from sheeprl.evaluation.episodes import Results
 from sheeprl.reporting.history import History
-from sheeprl.training import reporter
-from sheeprl.training.ratio import Ratio
-from sheeprl.training.schedule import Schedule
+from sheeprl.training.loop import reporter
+from sheeprl.training.loop.ratio import Ratio
+from sheeprl.training.loop.schedule import Pace, Schedule
 from tests.support import tiny
 
 TAGS = shlex.split(
@@ -44,7 +44,7 @@ def test_ratio_grants_the_exact_count_at_every_step_and_across_a_resume(ratio):
     ],
 )
 def test_a_run_makes_the_updates_that_it_plans(overrides, updates):
-    assert Schedule(tiny.config(*overrides), ranks=1).planned_updates(has_window=False) == updates
+    assert Schedule(Pace.of(tiny.config(*overrides), ranks=1)).planned_updates(has_window=False) == updates
     assert tiny.last_checkpoint(tiny.train(*overrides))["updates"] == updates
 
 

@@ -11,15 +11,14 @@ import psutil
 import pytest
 
 from tests.support import tiny
-from tests.support.commands import assert_all_exit
+from tests.support.commands import ENDLESS, RUN, assert_all_exit
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")]
 
-RUN = Path("logs/runs/run/version_0")
-ENDLESS = tiny.arguments("root_dir=.", "run_name=run", "algo.total_steps=1e6", "buffer.size=1e5", "checkpoint.every=30")
 
-
-@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGUSR1", 143)])
+@pytest.mark.parametrize(
+    ("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGUSR1", 143), ("SIGUSR2", 143), ("SIGHUP", 143)]
+)
 def test_a_signal_to_the_whole_group_saves_and_prints_a_command_that_resumes_exactly(name, code, process, command):
     running = process([*ENDLESS, "env.sync_env=False", "algo.replay_ratio=2"])
     running.wait_for_training()
@@ -78,8 +77,8 @@ def test_a_disk_that_refuses_a_checkpoint_or_a_segment_stops_the_run_with_the_la
     assert tiny.last_checkpoint(tiny.resume(RUN, f"algo.total_steps={step}"))["policy_step"] == step
 
 
-def test_sigkill_at_random_moments_changes_nothing(tmp_path):
+def test_stops_of_every_kind_at_random_moments_changes_nothing(tmp_path):
     from benchmarks.faults import kill_and_resume
 
-    tally = kill_and_resume(tmp_path, kills=5, overrides=[], seed=1)
-    assert tally["kills"] == 5 and tally["after the buffer had wrapped"] > 0
+    tally = kill_and_resume(tmp_path, kills=6, overrides=[], seed=1)
+    assert tally["stops"] == 6 and tally["after the buffer had wrapped"] > 0

@@ -2,20 +2,22 @@
 
 import os
 import signal
+import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
 from sheeprl import processes
+from sheeprl.errors import Interrupted, RunError
+from sheeprl.reporting.history import History
+from sheeprl.training.launching import cluster
 from tests.support import tiny
-from tests.support.commands import assert_all_exit
+from tests.support.commands import RUN, assert_all_exit
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")]
 
-RUN = Path("logs/runs/run/version_0")
 PLACE = ["root_dir=.", "run_name=run"]
 # This optimizer leaves each rank's weights in a file as it steps.
 WITNESS = "algo.critic.optimizer._target_=tests.support.witness.Witness"
@@ -79,3 +81,36 @@ def test_two_ranks_average_to_the_gradient_of_one_process_on_the_joined_batch(tm
     finally:
         processes.end(child, 30)
     torch.testing.assert_close(shared, gradients_of_rank(0, 1, None), rtol=1e-3, atol=1e-5)
+
+
+def test_torchrun_with_more_processes_than_ranks_is_refused(monkeypatch, command):
+    for name, value in {"LOCAL_RANK": 0, "RANK": 0, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}.items():
+        monkeypatch.setenv(name, str(value))
+    ended = command(*tiny.arguments())
+    assert ended.code == 2 and "fabric.devices=2 fabric.num_nodes=1" in ended.err
+
+
+def test_ranks_that_torchrun_starts_resume_one_run_exactly():
+    run = tiny.train(*PLACE, "fabric.devices=2")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    resume = ["-m", "sheeprl", f"checkpoint.resume_from={run}", "algo.total_steps=100"]
+    subprocess.run([*torchrun, f"--master-port={find_free_network_port()}", *resume], check=True)
+    assert list(RUN.parent.iterdir()) == [RUN]
+    tiny.assert_same_run(RUN, tiny.train("fabric.devices=2", "algo.total_steps=100"))
+
+
+def test_a_run_that_is_slurms_second_task_logs_and_dreams():
+    arguments = tiny.arguments(*PLACE, "metric.dream_every=40")
+    packed = os.environ | {"SLURM_PROCID": "1", "SLURM_NTASKS": "2"}
+    subprocess.run([sys.executable, "-m", "sheeprl", *arguments], env=packed, check=True)
+    assert History(RUN).scalars("State/kl")[0].tolist() == [40, 60]
+
+
+@pytest.mark.parametrize(("error", "waits"), [(RunError("on this rank alone"), False), (Interrupted(15), True)])
+def test_under_nccl_a_rank_waits_for_the_others_only_if_all_stop_together(error, waits, monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda: calls.append("waits"))
+    monkeypatch.setattr(torch.distributed.distributed_c10d, "_abort_process_group", lambda: calls.append("aborts"))
+    with pytest.raises(type(error)), cluster.leaving("nccl"):
+        raise error
+    assert calls == ["waits" if waits else "aborts"]

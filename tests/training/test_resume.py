@@ -1,22 +1,22 @@
 import shutil
 import signal
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
+from filelock import FileLock, Timeout
 
 from sheeprl.replay.store import Store
 from sheeprl.reporting.history import History
 from sheeprl.runs.folder import RunFolder
 from tests.support import tiny
+from tests.support.tiny import contents
 
 BURSTS = ["algo.replay_ratio=1.5", "buffer.size=24"]  # three updates a tick, in a buffer that wraps
 slow = pytest.mark.slow
-
-
-def contents(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def contents(folder):
         pytest.param("2023", ["env=atari", "env.id=ALE/MsPacman-v5", "env.max_episode_steps=25"], marks=slow),
         pytest.param("2023", ["env=mujoco", "env.id=Hopper-v5"], marks=slow),
         pytest.param("2023", ["env=retro", "env.num_envs=1", "algo.replay_ratio=3"], marks=slow),
-        pytest.param("2023", ["env=dmc", "env.wrapper.from_pixels=False"], marks=slow),
+        pytest.param("2023", ["env=dmc", "env.wrapper.from_pixels=False"], marks=[slow, pytest.mark.dmc]),
     ],
 )
 def test_sigterm_in_mid_burst_resumes_bit_for_bit(recipe, overrides, interrupted):
@@ -113,12 +113,74 @@ def test_typed_changes_are_printed_and_take_effect(interrupted, capsys):
 
 
 @pytest.mark.parametrize(
-    "typed", ["algo.dense_units=9", "env.id=Acrobot-v1", "algo.mlp_keys.encoder=[x]", "algo.critic.bins=5"]
+    "typed",
+    [
+        "algo.dense_units=9",
+        "env.id=Acrobot-v1",
+        "algo.mlp_keys.encoder=[x]",
+        "algo.critic.bins=5",
+        "env.wrapper.id=CartPole-v0",
+        "algo.actor.optimizer._target_=torch.optim.AdamW",
+    ],
 )
 def test_a_change_that_the_saved_state_depends_on_is_refused_by_name(typed, interrupted, command):
     run = interrupted(2)
     before, ended = contents(run), command(f"checkpoint.resume_from={run}", typed)
     assert ended.code == 2 and f"{typed.partition('=')[0]} cannot change" in ended.err and contents(run) == before
+
+
+@slow
+@pytest.mark.parametrize("typed", ["frame_skip=2", "terminal_on_life_loss=True", "screen_size=64"])
+def test_what_a_suites_rows_depend_on_cannot_change(typed, command):
+    run = tiny.train("env=atari", "env.num_envs=1", "algo.total_steps=2")
+    ended = command(f"checkpoint.resume_from={run}", "algo.total_steps=4", f"env.wrapper.{typed}")
+    assert ended.code == 2 and f"env.wrapper.{typed.partition('=')[0]} cannot change" in ended.err
+
+
+def test_the_arguments_of_a_users_own_env_may_change(interrupted):
+    run = tiny.resume(interrupted(1, *tiny.own_env("Counter", length=3)), "env.wrapper.length=5")
+    assert tiny.episodes(run)[-1]["length"] == 5
+
+
+@pytest.mark.parametrize("how", ["checkpoint.resume_from={run}", "checkpoint.resume_from=auto", "seed=42"])
+def test_a_dry_run_makes_one_update_and_changes_nothing_in_an_existing_run(how, interrupted):
+    run = interrupted(7, *BURSTS)
+    before = contents(run.parent)
+    dry = tiny.train("root_dir=.", "run_name=interrupted", *BURSTS, how.format(run=run), "dry_run=True")
+    assert tiny.last_checkpoint(dry)["updates"] == (1 if how == "seed=42" else 8)
+    assert contents(run.parent) == before
+
+
+def test_a_dry_run_of_a_resumable_command_does_not_finish_the_real_one():
+    command = ["root_dir=.", "run_name=a", "checkpoint.resume_from=auto"]
+    tiny.train(*command, "dry_run=True")
+    assert tiny.last_checkpoint(tiny.train(*command))["updates"] == 10
+
+
+@pytest.mark.parametrize(("step", "carried"), [(20, False), (40, True)])
+def test_a_branch_takes_the_best_checkpoint_along_unless_it_is_from_a_later_step(step, carried):
+    source = tiny.train("checkpoint.every=20", "eval.every=30", "algo.total_steps=50")
+    branch = tiny.resume(source / f"checkpoint/ckpt_{step}_0.ckpt", "eval.every=0")
+    best = [file.read_bytes() for file in branch.glob("checkpoint/best.ckpt")]
+    assert best == [(source / "checkpoint/best.ckpt").read_bytes()] * carried
+
+
+def test_the_run_is_locked_from_before_its_checkpoint_is_read(interrupted, monkeypatch):
+    run, locked = interrupted(2), []
+
+    def watch(function):
+        def watched(*args, **kwargs):
+            with suppress(Timeout), FileLock(run / ".lock", timeout=0):
+                locked.append(False)
+            locked.append(True)
+            return function(*args, **kwargs)
+
+        return watched
+
+    monkeypatch.setattr(torch, "load", watch(torch.load))
+    monkeypatch.setattr(gymnasium, "make", watch(gymnasium.make))
+    tiny.resume(run)
+    assert len(locked) >= 3 and all(locked)  # a read, and two envs
 
 
 def test_presets_named_on_resume_are_not_applied_and_one_notice_says_how_to(interrupted, command):
@@ -139,7 +201,7 @@ def test_without_replay_the_policy_refills_and_no_tick_runs_more_updates_than_us
     assert not list(run.rglob("*.npy"))
     ticks, per_tick, append = [], Counter(), Store.append
     monkeypatch.setattr(Store, "append", lambda *args: ticks.append(1) or append(*args))
-    monkeypatch.setattr("sheeprl.envs.actions.ActionCodec.random", lambda *_: pytest.fail("acted randomly"))
+    monkeypatch.setattr("sheeprl.envs.codec.actions.ActionCodec.random", lambda *_: pytest.fail("acted randomly"))
     before_update(lambda *_: per_tick.update([len(ticks)]))
     tiny.resume(run)
     assert per_tick == dict.fromkeys(range(11, 19), 3)

@@ -1,4 +1,4 @@
-"""The parts that each published recipe is assembled from. Nothing else in the package tells them apart."""
+"""The pieces that each published recipe is assembled from. Nothing else in the package tells them apart."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,37 +7,46 @@ from functools import partial
 
 from torch import nn
 
-from sheeprl.algos.dreamer_v3.cores import BlockCore, Core, DenseCore
-from sheeprl.algos.dreamer_v3.decoder import BlockProjection, CentredSigmoid, ImageDecoder
-from sheeprl.algos.dreamer_v3.encoder import ImageEncoder
-from sheeprl.algos.dreamer_v3.heads import ContinueHead, DiscountHead
-from sheeprl.algos.dreamer_v3.observations import halvings
-from sheeprl.algos.dreamer_v3.rssm import PriorStart, ZeroStart, state_size
+from sheeprl.algos.dreamer_v3.behaviour.actor import Actor
+from sheeprl.algos.dreamer_v3.behaviour.actor_critic import ActorCritic, BehaviourWeights
+from sheeprl.algos.dreamer_v3.behaviour.imagination import Imagination, Reward
+from sheeprl.algos.dreamer_v3.model.cores import BlockCore, Core, DenseCore
+from sheeprl.algos.dreamer_v3.model.decoder import BlockProjection, CentredSigmoid, ImageDecoder
+from sheeprl.algos.dreamer_v3.model.encoder import ImageEncoder
+from sheeprl.algos.dreamer_v3.model.heads import ContinueHead, DiscountHead, ScalarHead
+from sheeprl.algos.dreamer_v3.model.observations import halvings
+from sheeprl.algos.dreamer_v3.model.rssm import PriorStart, ZeroStart, state_size
+from sheeprl.algos.dreamer_v3.model.world_model import LossWeights, WorldModel
+from sheeprl.algos.dreamer_v3.optimizers import OptimizerSpec
 from sheeprl.algos.dreamer_v3.state import StateLinear
-from sheeprl.algos.dreamer_v3.steps import JointStep, SeparateSteps
-from sheeprl.algos.dreamer_v3.world_model import LossWeights
-from sheeprl.config.algo import Algo2023, Algo2025, AlgoConfig
+from sheeprl.config.algo import Algo2023, Algo2025, AlgoConfig, Optimized
 from sheeprl.config.targets import locate
-from sheeprl.envs.actions import ActionCodec
-from sheeprl.envs.fields import ImageField
+from sheeprl.envs.codec.actions import ActionCodec
+from sheeprl.envs.codec.fields import ImageField
 from sheeprl.errors import UserError
 from sheeprl.nn.conv import PooledConv, StridedConv, TransposedConv, UpsampledConv
+from sheeprl.nn.factory import LayerFactory, cut_normal, uniform
 from sheeprl.nn.norms import LayerNorm, RMSNorm
-from sheeprl.nn.platform import Platform
-from sheeprl.nn.style import Style, cut_normal, uniform
 from sheeprl.nn.two_hot import RawTwoHot, TwoHot
 
 
 class Recipe(ABC):
-    base_style: Style
+    base_layers: LayerFactory
     two_hot: type[TwoHot]
     prior_blocks: int
     actor_output_scale: float
 
     def __init__(self, config: AlgoConfig, actions: ActionCodec) -> None:
         self.config, self.actions, self.size = config, actions, state_size(config.world_model)
-        self.style = replace(self.base_style, activation=locate(config.dense_act, "algo.dense_act"))
-        self.conv_style = replace(self.base_style, activation=locate(config.cnn_act, "algo.cnn_act"))
+        self.layers = replace(self.base_layers, activation=locate(config.dense_act, "algo.dense_act"))
+        self.conv_layers = replace(self.base_layers, activation=locate(config.cnn_act, "algo.cnn_act"))
+
+    def actor_critic(self, model: WorldModel, reward: Reward, name: str | None = None) -> ActorCritic:
+        """Only the task's has no name, and only its critic can learn from the rewards in the replay."""
+        actor = Actor(self.layers, self.size, self.config.actor, self.actions, self.actor_output_scale)
+        critic = ScalarHead(self.layers, self.size, self.config.critic, self.two_hot)
+        weights = self.behaviour_weights()._replace(replay=0.0) if name else self.behaviour_weights()
+        return ActorCritic(actor, critic, Imagination(model, reward, weights.reinforce < 1), self.config, weights, name)
 
     @abstractmethod
     def core(self) -> Core: ...
@@ -58,36 +67,37 @@ class Recipe(ABC):
     def loss_weights(self) -> LossWeights: ...
 
     @abstractmethod
-    def objective_mix(self) -> float: ...
+    def behaviour_weights(self) -> BehaviourWeights: ...
 
     @abstractmethod
-    def steps(self, modules: dict[str, nn.Module], platform: Platform) -> SeparateSteps | JointStep: ...
+    def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
+        """Which optimizer takes which of the parts' losses, in the order in which they step."""
 
 
 class Recipe2023(Recipe):
     config: Algo2023
-    base_style = Style(partial(LayerNorm, eps=1e-3), nn.SiLU, False, lambda i, o: 2 / (i + o), uniform)
+    base_layers = LayerFactory(partial(LayerNorm, eps=1e-3), nn.SiLU, False, lambda i, o: 2 / (i + o), uniform)
     two_hot, prior_blocks, actor_output_scale = TwoHot, 1, 1.0
 
     def core(self) -> Core:
-        return DenseCore(self.style, self.size, self.actions.size, self.config.world_model.recurrent_model.dense_units)
+        return DenseCore(self.layers, self.size, self.actions.size, self.config.world_model.recurrent_model.dense_units)
 
     def start(self) -> nn.Module:
         return PriorStart(self.size, self.config.world_model.learnable_initial_recurrent_state)
 
     def image_encoder(self, fields: Sequence[ImageField]) -> ImageEncoder:
         channels = self._channels(fields, self.config.world_model.encoder.cnn_channels_multiplier)
-        return ImageEncoder(self.conv_style, fields, StridedConv, channels)
+        return ImageEncoder(self.conv_layers, fields, StridedConv, channels)
 
     def image_decoder(self, fields: Sequence[ImageField]) -> ImageDecoder:
         channels = self._channels(fields, self.config.world_model.observation_model.cnn_channels_multiplier)[::-1]
-        projection = StateLinear(self.style, self.size, _smallest_area(fields) * channels[0], bias=True)
-        return ImageDecoder(self.conv_style, fields, projection, TransposedConv, channels)
+        projection = StateLinear(self.layers, self.size, _smallest_area(fields) * channels[0], bias=True)
+        return ImageDecoder(self.conv_layers, fields, projection, TransposedConv, channels)
 
     def continue_head(self) -> ContinueHead:
         config = self.config
         return ContinueHead(
-            self.style, self.size, config.world_model.discount_model, config.gamma, config.continue_as_probability
+            self.layers, self.size, config.world_model.discount_model, config.gamma, config.continue_as_probability
         )
 
     def loss_weights(self) -> LossWeights:
@@ -101,12 +111,21 @@ class Recipe2023(Recipe):
             free_nats=model.kl_free_nats,
         )
 
-    def objective_mix(self) -> float:
+    def behaviour_weights(self) -> BehaviourWeights:
         mix = self.config.actor.objective_mix
-        return float(bool(self.actions.counts)) if mix is None else mix
+        reinforce = float(bool(self.actions.counts)) if mix is None else mix
+        return BehaviourWeights(reinforce, policy=1.0, value=1.0, replay=self.config.loss_scales.replay_value)
 
-    def steps(self, modules: dict[str, nn.Module], platform: Platform) -> SeparateSteps:
-        return SeparateSteps(modules, self.config, platform, shares_graph=self.objective_mix() < 1)
+    def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
+        """One for each loss, so the world model has stepped before imagination, and only its own loss trains it.
+
+        Each has the settings of the section that its name starts with.
+        """
+        specs = {}
+        for loss in losses:
+            name, section = next((n, s) for n, s in self.config if isinstance(s, Optimized) and loss.startswith(n))
+            specs[loss] = OptimizerSpec([loss], f"algo.{name}.optimizer", section.optimizer, section.clip_gradients)
+        return specs
 
     def _channels(self, fields: Sequence[ImageField], multiplier: int) -> list[int]:
         return [multiplier << stage for stage in range(halvings(fields[0].side))]
@@ -114,19 +133,19 @@ class Recipe2023(Recipe):
 
 class Recipe2025(Recipe):
     config: Algo2025
-    base_style = Style(partial(RMSNorm, eps=1e-4), nn.SiLU, True, lambda i, o: 1 / i, cut_normal)
+    base_layers = LayerFactory(partial(RMSNorm, eps=1e-4), nn.SiLU, True, lambda i, o: 1 / i, cut_normal)
     two_hot, prior_blocks, actor_output_scale = RawTwoHot, 2, 0.01
 
     def core(self) -> Core:
         shape = self.config.world_model.recurrent_model
-        return BlockCore(self.style, self.size, self.actions.size, shape.hidden_size, shape.blocks)
+        return BlockCore(self.layers, self.size, self.actions.size, shape.hidden_size, shape.blocks)
 
     def start(self) -> nn.Module:
         return ZeroStart()
 
     def image_encoder(self, fields: Sequence[ImageField]) -> ImageEncoder:
         channels = self._channels(fields, self.config.world_model.encoder.cnn_channels_multiplier)
-        return ImageEncoder(self.conv_style, fields, PooledConv, channels)
+        return ImageEncoder(self.conv_layers, fields, PooledConv, channels)
 
     def image_decoder(self, fields: Sequence[ImageField]) -> ImageDecoder:
         shape, blocks = self.config.world_model.observation_model, self.config.world_model.recurrent_model.blocks
@@ -137,14 +156,14 @@ class Recipe2025(Recipe):
                 "algo.cnn_channels_multiplier or algo.world_model.recurrent_model.blocks."
             )
         projection = BlockProjection(
-            self.style, self.size, _smallest_area(fields), channels[0], shape.dense_units, blocks
+            self.layers, self.size, _smallest_area(fields), channels[0], shape.dense_units, blocks
         )
-        before = list(self.conv_style.activate(channels[0]))
-        return ImageDecoder(self.conv_style, fields, projection, UpsampledConv, channels, before, [CentredSigmoid()])
+        before = list(self.conv_layers.activate(channels[0]))
+        return ImageDecoder(self.conv_layers, fields, projection, UpsampledConv, channels, before, [CentredSigmoid()])
 
     def continue_head(self) -> ContinueHead:
         shape = self.config.world_model.discount_model
-        return DiscountHead(self.style, self.size, shape, self.config.gamma, as_probability=True)
+        return DiscountHead(self.layers, self.size, shape, self.config.gamma, as_probability=True)
 
     def loss_weights(self) -> LossWeights:
         scales = self.config.loss_scales
@@ -157,11 +176,13 @@ class Recipe2025(Recipe):
             free_nats=self.config.world_model.kl_free_nats,
         )
 
-    def objective_mix(self) -> float:
-        return 1.0
+    def behaviour_weights(self) -> BehaviourWeights:
+        scales = self.config.loss_scales
+        return BehaviourWeights(reinforce=1.0, policy=scales.policy, value=scales.value, replay=scales.replay_value)
 
-    def steps(self, modules: dict[str, nn.Module], platform: Platform) -> JointStep:
-        return JointStep(modules, self.config, platform)
+    def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
+        """One for the sum of the losses, through which the critic's replay loss trains the world model."""
+        return {"all": OptimizerSpec(list(losses), "algo.optimizer", self.config.optimizer)}
 
     def _channels(self, fields: Sequence[ImageField], depth: int) -> list[int]:
         return [depth * min(2 + stage, 4) for stage in range(halvings(fields[0].side))]

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sheeprl.envs.headless import INSTALL_OPENGL
-from sheeprl.envs.keys import ListedKeys
+from sheeprl.envs.codec.keys import ListedKeys
+from sheeprl.envs.suites.headless import INSTALL_OPENGL
 from sheeprl.envs.wrappers import Step
 from sheeprl.errors import UserError, did_you_mean, import_extra
 

@@ -1,0 +1,1 @@
+"""The actor and the critic, which learn in the world model's imagination."""

@@ -1,0 +1,54 @@
+"""Rolling an actor out in the world model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sheeprl.algos.dreamer_v3.behaviour.actor import Actor, Decision
+from sheeprl.algos.dreamer_v3.model.world_model import WorldModel
+from sheeprl.algos.dreamer_v3.state import State
+
+Reward = Callable[[Sequence[State], Sequence[Tensor]], Tensor]  # H + 1 states and the H actions between -> [H, N]
+
+
+class Rollout(NamedTuple):
+    states: list[State]  # H + 1, of N rows each
+    actions: list[Tensor]  # H
+    decisions: Decision  # of H x N rows
+
+
+class Imagination:
+    """The world as one actor-critic sees it. If `differentiable`, gradients flow back through the dynamics."""
+
+    def __init__(self, model: WorldModel, reward: Reward, differentiable: bool) -> None:
+        self.model, self.reward, self.differentiable = model, reward, differentiable
+
+    def step(
+        self, actor: Actor, state: State, action_noise: Tensor, latent_noise: Tensor
+    ) -> tuple[State, Tensor, Decision]:
+        legal = self.model.legal.predict(state) if self.model.legal else None
+        action, decision = actor.decide(state, legal, action_noise, self.differentiable)
+        with torch.set_grad_enabled(self.differentiable):
+            return self.model.imagine_step(state, action, latent_noise), action, decision
+
+    def rewards_and_discounts(self, rollout: Rollout, is_terminal: Tensor) -> tuple[Tensor, Tensor]:
+        """[H, N] for steps 1 to H, and [H + 1, N] for steps 0 to H."""
+        with torch.set_grad_enabled(self.differentiable):
+            rewards = self.reward(rollout.states, rollout.actions)
+        return rewards, self.model.continues.discounts(rollout.states, is_terminal)
+
+
+@contextmanager
+def frozen(module: nn.Module) -> Iterator[None]:
+    """Gradients pass through the module, but nothing is kept for its own."""
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)

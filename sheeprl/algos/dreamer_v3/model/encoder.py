@@ -1,0 +1,55 @@
+"""Observations to one embedding."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from sheeprl.algos.dreamer_v3.model import observations
+from sheeprl.config.algo import Network
+from sheeprl.envs.codec import Codec
+from sheeprl.envs.codec.fields import ImageField
+from sheeprl.nn.device import Tensors
+from sheeprl.nn.factory import LayerFactory
+from sheeprl.nn.shortcuts.slices import in_slices
+
+MakeConv = Callable[..., nn.Module]
+
+
+def conv_blocks(layers: LayerFactory, conv: MakeConv, channels: Sequence[int]) -> list[nn.Module]:
+    return [layer for a, b in pairwise(channels) for layer in (conv(layers, a, b), *layers.activate(b))]
+
+
+class ImageEncoder(nn.Module):
+    def __init__(
+        self, layers: LayerFactory, fields: Sequence[ImageField], conv: MakeConv, channels: Sequence[int]
+    ) -> None:
+        super().__init__()
+        side = fields[0].side
+        self.fields = fields
+        self.convs = nn.Sequential(*conv_blocks(layers, conv, [sum(field.channels for field in fields), *channels]))
+        self.size = (side >> len(channels)) ** 2 * channels[-1]
+        self.largest_activation = (side // 2) ** 2 * channels[0]
+
+    def forward(self, rows: Tensors) -> Tensor:
+        return in_slices(self.encode, observations.pixels(rows, self.fields), self.largest_activation)
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        return self.convs(observations.scaled(pixels)).flatten(1)
+
+
+class Encoder(nn.Module):
+    def __init__(self, layers: LayerFactory, codec: Codec, shape: Network, image: ImageEncoder | None) -> None:
+        super().__init__()
+        self.image, self.vector_fields = image, codec.vectors
+        inputs = sum(field.size for field in codec.vectors)
+        self.vector = layers.blocks(inputs, shape.dense_units, shape.mlp_layers) if inputs else None
+        self.size = (image.size if image else 0) + (shape.dense_units if inputs else 0)
+
+    def forward(self, rows: Tensors) -> Tensor:
+        """N rows -> [N, size]."""
+        parts = [self.image(rows)] if self.image else []
+        if self.vector:
+            parts.append(self.vector(observations.squashed_vector(rows, self.vector_fields)))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

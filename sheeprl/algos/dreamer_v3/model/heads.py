@@ -1,0 +1,71 @@
+"""Predictions from the state: a number, whether the episode goes on, and which actions are legal."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sheeprl.algos.dreamer_v3.state import Head, State, StateSize, over_steps
+from sheeprl.config.algo import Network, TwoHotNetwork
+from sheeprl.nn.factory import LayerFactory
+from sheeprl.nn.two_hot import TwoHot
+
+
+class ScalarHead(Head):
+    """Gives two-hot logits, which start at zero so that an untrained reward or value is exactly 0."""
+
+    def __init__(self, layers: LayerFactory, size: StateSize, shape: TwoHotNetwork, two_hot: type[TwoHot]) -> None:
+        super().__init__(layers, size, shape, shape.bins, scale=0.0)
+        self.two_hot = two_hot(shape.bins)
+
+    def predict(self, state: State) -> Tensor:
+        return self.two_hot.mean(self(state))
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return self.two_hot.loss(logits, targets)
+
+
+class ContinueHead(Head):
+    """2023: predicts 1 - is_terminal. Imagination starts from the row's true value and applies gamma itself."""
+
+    def __init__(
+        self, layers: LayerFactory, size: StateSize, shape: Network, gamma: float, as_probability: bool
+    ) -> None:
+        super().__init__(layers, size, shape, 1)
+        self.gamma, self.as_probability = gamma, as_probability
+
+    def target(self, is_terminal: Tensor) -> Tensor:
+        return (~is_terminal).float()
+
+    def loss(self, states: State, is_terminal: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(self(states).squeeze(-1), self.target(is_terminal))
+
+    def predict(self, state: State) -> Tensor:
+        logit = self(state).squeeze(-1)
+        return logit.sigmoid() if self.as_probability else (logit > 0).float()
+
+    @torch.no_grad()
+    def discounts(self, states: Sequence[State], is_terminal: Tensor) -> Tensor:
+        """[H + 1, N]: c_0, then gamma c_t. Their running product weighs the steps of imagination."""
+        later = self.gamma * over_steps(self.predict, states[1:])
+        return torch.cat([self.target(is_terminal), later]).view(len(states), -1)
+
+
+class DiscountHead(ContinueHead):
+    """2025: predicts gamma (1 - is_terminal), and imagination uses that probability at every step, the first too."""
+
+    def target(self, is_terminal: Tensor) -> Tensor:
+        return self.gamma * ~is_terminal
+
+    @torch.no_grad()
+    def discounts(self, states: Sequence[State], is_terminal: Tensor) -> Tensor:
+        return over_steps(self.predict, states).view(len(states), -1)
+
+
+class LegalHead(Head):
+    """Predicts the env's action mask, so that imagination can obey it."""
+
+    @torch.no_grad()
+    def predict(self, state: State) -> Tensor:
+        return self(state) > 0

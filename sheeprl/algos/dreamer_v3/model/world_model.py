@@ -1,0 +1,117 @@
+"""The world model and its loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sheeprl.algos.dreamer_v3.model.decoder import Decoder
+from sheeprl.algos.dreamer_v3.model.encoder import Encoder
+from sheeprl.algos.dreamer_v3.model.heads import ContinueHead, LegalHead, ScalarHead
+from sheeprl.algos.dreamer_v3.model.rssm import RSSM
+from sheeprl.algos.dreamer_v3.part import Losses, Observed, Part, flat_rows
+from sheeprl.algos.dreamer_v3.state import State, over_steps
+from sheeprl.config.algo import AlgoConfig
+from sheeprl.nn.categorical import entropy, kl_divergence
+from sheeprl.nn.device import Tensors
+from sheeprl.nn.ranks import Ranks
+from sheeprl.nn.steps import Step
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    observation: float
+    reward: float
+    continues: float
+    dynamics: float
+    representation: float
+    free_nats: float
+
+
+def balanced_kl(posterior: Tensor, prior: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
+    """The loss that pulls prior and posterior toward each other, and the plain KL. Both are means over rows."""
+    dynamics = kl_divergence(posterior.detach(), prior)
+    representation = kl_divergence(posterior, prior.detach())
+    dynamics_loss, representation_loss = (kl.clamp(min=weights.free_nats).mean() for kl in (dynamics, representation))
+    return weights.dynamics * dynamics_loss + weights.representation * representation_loss, dynamics.mean()
+
+
+class WorldModel(Part):
+    def __init__(
+        self,
+        encoder: Encoder,
+        rssm: RSSM,
+        decoder: Decoder,
+        reward: ScalarHead,
+        continues: ContinueHead,
+        legal: LegalHead | None,
+        weights: LossWeights,
+        config: AlgoConfig,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.rssm, self.decoder = encoder, rssm, decoder
+        self.reward, self.continues, self.legal = reward, continues, legal
+        self.weights, self.config = weights, config
+        self.add_state_losses = Step(self._add_state_losses)
+
+    def trains(self) -> dict[str, list[nn.Module]]:
+        return {"world_model": [self]}
+
+    def noise(self, generator: torch.Generator) -> Tensors:
+        return {"posterior": self.rssm.noise((self.config.window, self.config.per_rank_batch_size), generator)}
+
+    def observe_row(self, state: State, row: Tensors, noise: Tensor | None) -> State:
+        """The state after one more row of each env."""
+        rssm, is_first = self.rssm, row["is_first"].unsqueeze(-1)
+        action, evidence = rssm.core.action(row["action"] * ~is_first), rssm.posterior_from_embedding(self.encoder(row))
+        return rssm.observe_step(state, action, is_first, rssm.start(rssm), evidence, noise)[0]
+
+    def observe(self, batch: Tensors, noise: Tensor, before: State | None = None) -> Observed:
+        embedding = self.encoder(flat_rows(batch))
+        return Observed(batch, *self.rssm.observe(embedding, batch["action"], batch["is_first"], noise, before))
+
+    def observe_batch(self, batch: Tensors, noise: Tensors) -> Observed:
+        """An update's batch, whose first `replay_context` rows only warm the state up."""
+        context, before = self.config.replay_context, None
+        if context:
+            with torch.no_grad():
+                warm = self.observe({key: x[:context] for key, x in batch.items()}, noise["posterior"][:context])
+            before = warm.states.rows(slice(-batch["is_first"].shape[1], None))
+        return self.observe({key: x[context:] for key, x in batch.items()}, noise["posterior"][context:], before)
+
+    def imagine_step(self, state: State, action: Tensor, noise: Tensor | None) -> State:
+        return self.rssm.imagine_step(state, action, noise)
+
+    def imagined_rewards(self, states: Sequence[State], actions: Sequence[Tensor]) -> Tensor:
+        """The task's reward: [H, N], for reaching each state after the first."""
+        return over_steps(self.reward.predict, states[1:], len(self.reward.two_hot.bins)).view(len(actions), -1)
+
+    def losses(self, observed: Observed, noise: Tensors, ranks: Ranks) -> Losses:
+        states, rows = observed.states, observed.rows
+        loss, metrics = self.add_state_losses(self.decoder.loss(states, rows), states, observed.posterior, rows)
+        return Losses({"world_model": loss}, metrics)
+
+    def _add_state_losses(
+        self, observation: Tensor, states: State, posterior: Tensor, rows: Tensors
+    ) -> tuple[Tensor, Tensors]:
+        weights, prior = self.weights, self.rssm.prior(states.h)
+        reward = self.reward.loss(self.reward(states), rows["reward"].unsqueeze(-1)).mean()
+        continues = self.continues.loss(states, rows["is_terminal"])
+        kl_loss, kl = balanced_kl(posterior, prior, weights)
+        loss = weights.observation * observation + weights.reward * reward + weights.continues * continues + kl_loss
+        if self.legal:
+            errors = F.binary_cross_entropy_with_logits(self.legal(states), rows["legal"].float(), reduction="none")
+            loss = loss + errors.sum(-1).mean()
+        metrics = {
+            "Loss/world_model_loss": loss,
+            "Loss/observation_loss": observation,
+            "Loss/reward_loss": reward,
+            "Loss/continue_loss": continues,
+            "Loss/state_loss": kl_loss,
+            "State/kl": kl,
+            "State/post_entropy": entropy(posterior.detach()).mean(),
+            "State/prior_entropy": entropy(prior.detach()).mean(),
+        }
+        return loss, {tag: value.detach() for tag, value in metrics.items()}

@@ -1,0 +1,37 @@
+"""All that the training loop knows of its envs."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sheeprl.envs.codec import Codec
+from sheeprl.envs.rows import Arrays
+
+
+class FinishedEpisode(NamedTuple):
+    env: int  # its index on this rank
+    total_reward: float
+    length: int
+
+
+class Envs(Protocol):
+    """A rank's `env.num_envs` envs, advanced together a tick at a time."""
+
+    codec: Codec
+    row: Arrays | None  # of the last tick; None if every env is about to reset
+
+    @property
+    def fatal(self) -> BaseException | None:
+        """Set once an env is beyond repair. The run then saves and stops."""
+
+    def step(self, actions: np.ndarray, policy_step: int) -> tuple[Arrays, list[FinishedEpisode]]:
+        """One row per env, as `envs.rows` describes. `policy_step` is for messages."""
+
+    def record_videos(self, folder: Path) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def close(self, grace_seconds: float = 5.0) -> None: ...

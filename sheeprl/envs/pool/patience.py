@@ -1,0 +1,67 @@
+"""How long a run waits for an env: `env.step_timeout`, or less once it has been told to stop."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+
+_POLL_SECONDS = 0.5
+_LEAST_SECONDS = 0.5  # so that a healthy env still answers after another has used up the time
+
+
+class TimeIsUp(BaseException):
+    """Not an Exception, which an env's own retry loop would catch."""
+
+
+class Patience:
+    def __init__(self) -> None:
+        self.until = math.inf
+        self._alarm_at: float | None = None
+
+    @property
+    def is_running_out(self) -> bool:
+        return self.until < math.inf
+
+    @property
+    def has_run_out(self) -> bool:
+        return time.monotonic() >= self.until
+
+    def run_out_in(self, seconds: float) -> None:
+        """For a signal handler: it shortens a wait that is under way."""
+        self.until = min(self.until, time.monotonic() + seconds)
+        if self._alarm_at is not None:
+            self._set_alarm(self._alarm_at)
+
+    def wait_for(self, connection: Connection, timeout: float | None) -> None:
+        end = time.monotonic() + (timeout or math.inf)
+        while not connection.poll(min(_POLL_SECONDS, timeout or math.inf)):
+            if time.monotonic() >= min(end, self.until):
+                raise TimeIsUp
+
+    @contextmanager
+    def alarm(self, timeout: float | None) -> Iterator[None]:
+        """Only a signal can interrupt an env in this process, so this needs POSIX and the main thread."""
+        if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handler, timer = signal.signal(signal.SIGALRM, _ring), signal.getitimer(signal.ITIMER_REAL)
+        try:
+            self._set_alarm(time.monotonic() + (timeout or math.inf))
+            yield
+        finally:
+            self._alarm_at = None
+            signal.setitimer(signal.ITIMER_REAL, *timer)
+            signal.signal(signal.SIGALRM, handler)
+
+    def _set_alarm(self, at: float) -> None:
+        self._alarm_at, now = at, time.monotonic()
+        seconds = min(at - now, max(self.until - now, _LEAST_SECONDS))
+        if seconds < math.inf:
+            signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
+
+
+def _ring(*_: object) -> None:
+    raise TimeIsUp

@@ -1,0 +1,54 @@
+"""Recording chosen episodes of one env."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+from sheeprl.envs.codec.images import to_rgb
+from sheeprl.envs.pool.video import VideoWriter
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Uses `render()` where the env has it, else the image observation. After a failure it warns and stays off."""
+
+    def __init__(self, env: gym.Env, action_repeat: int) -> None:
+        self.env = env
+        self.fps = (env.metadata.get("render_fps") or 30) / action_repeat
+        self.path: Path | None = None
+        self.writer: VideoWriter | None = None
+        self.failed = False
+
+    def start(self, path: Path | None) -> None:
+        self.finish()
+        self.path = None if self.failed else path
+
+    def add(self, image: np.ndarray | None) -> None:
+        if self.path is None:
+            return
+        with self._surviving():
+            frame = self.env.render() if self.env.render_mode == "rgb_array" else None
+            if frame is None and image is None:
+                raise ValueError("the env neither renders in rgb_array mode nor has an image observation")
+            pixels = to_rgb(image) if frame is None and image is not None else np.asarray(frame)
+            self.writer = self.writer or VideoWriter(self.path, self.fps, pixels)
+            self.writer.add(pixels)
+
+    def finish(self) -> None:
+        writer, self.writer, self.path = self.writer, None, None
+        if writer:
+            with self._surviving():
+                writer.close()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.warning("No video is recorded: %s.", error)
+            self.failed, self.path, self.writer = True, None, None

@@ -1,0 +1,70 @@
+"""Building layers with one recipe's initial weights, norm and activation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sheeprl.nn.linear import BlockLinear, Linear, OneHotLinear
+
+ACTIVATIONS = [
+    f"{module}.{name}"
+    for module in ("torch.nn", "torch.nn.modules.activation")
+    for name in nn.modules.activation.__all__
+]
+_STD_AFTER_CUT = 0.87962566  # of a unit normal cut at two sigma
+
+
+def cut_normal(shape: tuple[int, ...], variance: float) -> Tensor:
+    """A normal cut at two sigma, with this variance after the cut."""
+    sigma = math.sqrt(variance) / _STD_AFTER_CUT
+    return nn.init.trunc_normal_(torch.empty(shape), std=sigma, a=-2 * sigma, b=2 * sigma)
+
+
+def uniform(shape: tuple[int, ...], variance: float) -> Tensor:
+    limit = math.sqrt(3 * variance)
+    return torch.empty(shape).uniform_(-limit, limit)
+
+
+@dataclass(frozen=True)
+class LayerFactory:
+    norm: Callable[[int], nn.Module]
+    activation: Callable[[], nn.Module]
+    bias: bool  # in layers that a norm follows
+    variance: Callable[[int, int], float]  # of a weight, from its fan in and fan out
+    output_weight: Callable[[tuple[int, ...], float], Tensor]
+
+    def weight(self, shape: tuple[int, ...], fan_in: int, fan_out: int) -> Tensor:
+        return cut_normal(shape, self.variance(fan_in, fan_out))
+
+    def linear(self, inputs: int, outputs: int, fan_in: int | None = None, bias: bool | None = None) -> Linear:
+        """`fan_in` is the width of the whole input, where this layer reads only a part of it."""
+        weight = self.weight((inputs, outputs), fan_in or inputs, outputs)
+        return Linear(weight, self.bias if bias is None else bias)
+
+    def one_hot_linear(self, inputs: int, outputs: int, fan_in: int | None = None, bias: bool = False) -> OneHotLinear:
+        return OneHotLinear(self.weight((inputs, outputs), fan_in or inputs, outputs), bias)
+
+    def block_linear(self, inputs: int, outputs: int, blocks: int, fan_in: int | None = None) -> BlockLinear:
+        weight = self.weight((blocks, inputs // blocks, outputs // blocks), fan_in or inputs, outputs)
+        return BlockLinear(weight, self.bias)
+
+    def output(self, inputs: int, outputs: int, scale: float = 1.0) -> Linear:
+        return Linear(scale * self.output_weight((inputs, outputs), self.variance(inputs, outputs)), bias=True)
+
+    def activate(self, units: int) -> nn.Sequential:
+        """What follows the linear layer in a block."""
+        return nn.Sequential(self.norm(units), self.activation())
+
+    def blocks(self, inputs: int, units: int, count: int) -> nn.Sequential:
+        layers: list[nn.Module] = []
+        for width in [inputs, *[units] * count][:count]:
+            layers += [self.linear(width, units), *self.activate(units)]
+        return nn.Sequential(*layers)
+
+    def rest_of_mlp(self, units: int, blocks: int, outputs: int, scale: float = 1.0) -> nn.Sequential:
+        """An MLP of this many blocks, less its first linear layer."""
+        hidden = self.blocks(units, units, blocks - 1)
+        return nn.Sequential(*self.activate(units), *hidden, self.output(units, outputs, scale))

@@ -1,0 +1,48 @@
+"""The processes that train one agent together, and what they exchange."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    own: int = 0
+    count: int = 1
+    host_group: Any = None  # for Python values, so that sharing one never waits for a GPU
+
+    @property
+    def is_first(self) -> bool:
+        return self.own == 0
+
+    def share(self, value: T) -> list[T]:
+        """Every rank's value, by rank. No rank returns before all have called it."""
+        if self.count == 1:
+            return [value]
+        values: list[Any] = [None] * self.count
+        dist.all_gather_object(values, value, group=self.host_group)
+        return values
+
+    def barrier(self) -> None:
+        self.share(None)
+
+    def average(self, tensors: list[Tensor]) -> None:
+        """Replace each tensor by its mean over the ranks, with one collective."""
+        if self.count > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            dist.all_reduce(flat)
+            parts = flat.div_(self.count).split([tensor.numel() for tensor in tensors])
+            torch._foreach_copy_(tensors, [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)])
+
+    def gather(self, x: Tensor) -> Tensor:
+        """The ranks' tensors, joined along the first axis."""
+        if self.count == 1:
+            return x
+        parts = [torch.empty_like(x) for _ in range(self.count)]
+        dist.all_gather(parts, x.contiguous())
+        return torch.cat(parts)

@@ -1,0 +1,4 @@
+"""Faster ways to the same result on a CPU, where caches, page faults and the price of a call decide the speed.
+
+The layers in `sheeprl.nn` take them where they pay. Under `switch.turned_off()` every layer runs stock operators.
+"""

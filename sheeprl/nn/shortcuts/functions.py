@@ -1,0 +1,17 @@
+"""Stand-ins for functions whose CPU kernels are slow."""
+
+from torch import Tensor
+
+from sheeprl.nn.shortcuts import switch
+
+
+def tanh(x: Tensor) -> Tensor:
+    """Torch leaves tanh to MKL, where it can take four times as long as a sigmoid."""
+    return (2 * (2 * x).sigmoid_()).sub_(1) if switch.pays_for(x, 2**15) else x.tanh()
+
+
+def softmax(logits: Tensor) -> Tensor:
+    """The CPU kernel vectorises over the last axis, so a few classes are faster along another one."""
+    if logits.ndim == 3 and logits.shape[-1] < 8 <= logits.shape[-2] and logits.is_cpu and switch.is_on():
+        return logits.mT.softmax(-2).mT.contiguous()
+    return logits.softmax(-1)

@@ -1,0 +1,59 @@
+"""Working through many rows a slice at a time, so that each layer finds its input in the cache."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sheeprl.nn.shortcuts import switch
+
+CACHED_FLOATS = 2**19  # an activation of this size stays in cache from one layer to the next
+IMAGE_FLOATS = 2**20  # the same for conv stacks, whose kernels need more work per call
+
+
+def in_groups(steps: Sequence[Any], like: Tensor, units: int) -> list[Sequence[Any]]:
+    """Consecutive steps, each with the rows of `like`, in groups to pass through layers this wide."""
+    size = max(1, CACHED_FLOATS // (len(like) * max(like.shape[1], units))) if switch.on_for(like) else len(steps)
+    return [steps[start : start + size] for start in range(0, len(steps), size)]
+
+
+def in_slices(function: Callable[[Tensor], Tensor], x: Tensor, floats_per_row: int) -> Tensor:
+    """`function(x)`, a few rows at a time, given the size of its largest activation."""
+    if not switch.on_for(x):
+        return function(x)
+    return torch.cat([function(rows) for rows in x.split(max(1, IMAGE_FLOATS // floats_per_row))])
+
+
+def summed_in_slices(
+    loss: Callable[[Tensor, Tensor], Tensor], x: Tensor, target: Tensor, weights: Sequence[Tensor], floats_per_row: int
+) -> Tensor:
+    """`loss(x, target)`, which sums over rows and uses `weights`.
+
+    Each slice is back-propagated at once, so its activations are still in cache and are never all in memory.
+    """
+    if not switch.on_for(x) or not x.requires_grad:
+        return loss(x, target)
+    return _SummedInSlices.apply(loss, max(1, IMAGE_FLOATS // floats_per_row), x, target, *weights)
+
+
+class _SummedInSlices(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, loss: Callable[..., Tensor], rows: int, x: Tensor, target: Tensor, *weights: Tensor
+    ) -> Tensor:
+        total, x_grads, weight_grads = x.new_zeros(()), [], [torch.zeros_like(weight) for weight in weights]
+        for x_rows, target_rows in zip(x.detach().split(rows), target.split(rows), strict=True):
+            with torch.enable_grad():
+                value = loss(x_rows.requires_grad_(), target_rows)
+            x_grad, *grads = torch.autograd.grad(value, [x_rows, *weights])
+            total += value
+            x_grads.append(x_grad)
+            torch._foreach_add_(weight_grads, grads)
+        ctx.save_for_backward(torch.cat(x_grads), *weight_grads)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x_grad, *weight_grads = (grad * saved for saved in ctx.saved_tensors)
+        return None, None, x_grad, None, *weight_grads

@@ -1,0 +1,48 @@
+"""One weight gradient for all the steps of a scan.
+
+A layer that is called once a step would make a small product, and a pass over its whole weight, at every step of the
+backward pass. With a tape it makes one large product at the end.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+WeightGradient = Callable[[list[Any], Tensor], Tensor]  # from each step's input, and the gradient of all outputs
+
+
+class Tape:
+    """Keeps a layer's inputs, and hands out its bias as a term whose gradient is that of the layer's output."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, shape: tuple[int, int, int], weight_gradient: WeightGradient
+    ) -> None:
+        """`shape` is that of all outputs: steps, rows, units."""
+        self.inputs: list[Any] = []
+        self.terms = _AllSteps.apply(weight, bias, shape, weight_gradient, self.inputs).unbind()
+
+    def record(self, x: Any) -> Tensor:
+        self.inputs.append(x.detach())
+        return self.terms[len(self.inputs) - 1]
+
+
+class _AllSteps(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weight: Tensor,
+        bias: Tensor | None,
+        shape: tuple[int, int, int],
+        weight_gradient: WeightGradient,
+        inputs: list[Any],
+    ) -> Tensor:
+        ctx.weight_gradient, ctx.inputs = weight_gradient, inputs
+        return (weight.new_zeros(shape[-1]) if bias is None else bias.clone()).expand(shape)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad = grad.flatten(0, 1)
+        bias_grad = grad.sum(0) if ctx.needs_input_grad[1] else None
+        return ctx.weight_gradient(ctx.inputs, grad), bias_grad, None, None, None

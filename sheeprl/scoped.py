@@ -1,0 +1,98 @@
+"""Changes to the process that last for one block, so that a caller gets its own state back.
+
+Torch's settings are in `training.launching.machine`, and signal handlers in `training.loop.signals`. Three changes
+outlast a run, as the libraries offer no way back: glibc's malloc thresholds (`machine`), the rendering backends of a
+machine without a display (`envs.suites.headless`), and the presets' resolvers in OmegaConf (`config.interpolation`).
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+
+@contextmanager
+def attribute(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Whatever else the block sets is undone too."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def working_folder_importable() -> Iterator[None]:
+    """A console script, unlike `python script.py`, does not look in the folder that it is run in."""
+    added = [folder for folder in [str(Path.cwd())] if folder not in sys.path]
+    sys.path.extend(added)
+    try:
+        yield
+    finally:
+        for folder in set(added) & set(sys.path):
+            sys.path.remove(folder)
+
+
+@contextmanager
+def log_level(name: str, level: int) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(before)
+
+
+@contextmanager
+def output_may_close() -> Iterator[None]:
+    """What is printed after a pipe or a terminal has closed is dropped, and raises nothing."""
+    streams: list[Any] = [stream and _MayClose(stream) for stream in (sys.stdout, sys.stderr)]
+    with redirect_stdout(streams[0]), redirect_stderr(streams[1]):
+        try:
+            yield
+        finally:
+            for stream in filter(None, streams):
+                stream.flush()
+
+
+class _MayClose:
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        with self._dropped_if_closed():
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._dropped_if_closed():
+            self.stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    @contextmanager
+    def _dropped_if_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            # Python flushes once more at exit, and would turn that failure into exit code 120.
+            with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.stream.fileno())

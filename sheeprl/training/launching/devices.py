@@ -1,0 +1,74 @@
+"""What the `fabric` section comes to on this machine."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from sheeprl.config.schema import Config
+from sheeprl.errors import UserError
+from sheeprl.nn.device import choose_device
+from sheeprl.training.launching import machine
+from sheeprl.training.planning.job import Job
+from sheeprl.training.planning.memory import require_host_memory, require_model_memory
+
+log = logging.getLogger(__name__)
+
+_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+@dataclass(frozen=True)
+class Devices:
+    kind: str
+    selection: int | list[int]
+    count: int  # on each machine
+    ranks: int  # in all
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        fabric = config.fabric
+        kind = choose_device(fabric.accelerator, "fabric.accelerator").type
+        gpus = torch.cuda.device_count() if kind == "cuda" else 0
+        asked = max(gpus, 1) if fabric.devices == "auto" else fabric.devices
+        indices = range(asked) if isinstance(asked, int) else sorted(asked)
+        if kind == "cuda" and indices[-1] >= gpus:
+            raise UserError(f"fabric.devices={fabric.devices} asks for more than this machine's {gpus} GPUs. Lower it.")
+        selection = list(indices if isinstance(asked, int) else asked) if kind == "cuda" else len(indices)
+        return cls(kind, selection, len(indices), len(indices) * fabric.num_nodes, _dtype(fabric.precision, kind))
+
+    def check(self, job: Job) -> None:
+        """What cannot be validated without the machine."""
+        config, envs = job.config, job.config.env.num_envs * self.ranks
+        require_host_memory(job, self.count, machine.host_memory())
+        first = torch.device(self.kind, self.selection[0] if isinstance(self.selection, list) else 0)
+        require_model_memory(job, None, *machine.model_memory(first))
+        if config.buffer.size < envs * config.algo.window:
+            raise UserError(
+                f"buffer.size={config.buffer.size} cannot hold one window of {config.algo.window} rows for each of "
+                f"{envs} envs. Raise it to at least {envs * config.algo.window}."
+            )
+        if config.algo.train_between_episodes and self.ranks > 1:
+            raise UserError(
+                "algo.train_between_episodes needs a single rank, as ranks update together. Set fabric.devices=1."
+            )
+        if job.resume and job.resume.ranks != self.ranks:
+            raise UserError(
+                f"The checkpoint holds the envs and replay of {job.resume.ranks} rank(s), not {self.ranks}. Make "
+                f"fabric.devices x fabric.num_nodes = {job.resume.ranks}, or start a new run from its weights with "
+                f"exp=... checkpoint.init_from={job.resume.path}"
+            )
+
+
+def _dtype(precision: str, kind: str) -> torch.dtype:
+    if precision == "auto":
+        return (
+            torch.bfloat16
+            if kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            else torch.float32
+        )
+    if precision == "16-mixed" and kind == "cpu":
+        log.warning("fabric.precision=16-mixed is for GPUs; the CPU uses bf16-mixed.")
+        return torch.bfloat16
+    return _DTYPES[precision]

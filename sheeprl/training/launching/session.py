@@ -1,0 +1,130 @@
+"""One rank's run: build its parts, restore them, and run the loop."""
+
+import logging
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from sheeprl.algos import Agent, build_agent
+from sheeprl.envs.batched import Envs
+from sheeprl.envs.codec import Codec
+from sheeprl.envs.sources import open_envs
+from sheeprl.errors import Interrupted
+from sheeprl.nn.device import Device
+from sheeprl.nn.ranks import Ranks
+from sheeprl.policy import Player
+from sheeprl.replay.sampler import Sampler
+from sheeprl.replay.store import Store
+from sheeprl.reporting.display import Display
+from sheeprl.reporting.loggers import check_logger
+from sheeprl.reporting.run_logs import RunLogs
+from sheeprl.runs.checkpoint import Checkpoint
+from sheeprl.runs.folder import RunFolder
+from sheeprl.runs.lock import RunLocks
+from sheeprl.training.launching import announce, machine
+from sheeprl.training.loop.collector import Collector
+from sheeprl.training.loop.loop import Loop
+from sheeprl.training.loop.reporter import Reporter
+from sheeprl.training.loop.schedule import Pace, Schedule
+from sheeprl.training.loop.signals import StopSignals
+from sheeprl.training.loop.skipped import SkippedUpdates
+from sheeprl.training.planning.job import Job, Resume
+from sheeprl.training.planning.memory import require_model_memory
+from sheeprl.training.saving import restoring
+from sheeprl.training.saving.saver import Saver
+from sheeprl.training.saving.state import RunState, Saved
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Session:
+    job: Job
+    device: Device
+    ranks: Ranks
+    display: Display
+    locks: RunLocks
+
+    def run(self) -> Path:
+        with StopSignals() as self.signals, ExitStack() as self.cleanup:
+            loop = self._prepare()
+            announce.start(loop, self.device)
+            loop.run()
+            if loop.stop:
+                announce.early_stop(loop)
+                raise loop.stop
+            loop.collector.envs.close()  # an env may allow only one instance at a time
+            with announce.finish(loop):
+                if loop.reporter and self.job.config.algo.run_test:
+                    loop.reporter.test()
+            if self.signals.received:
+                raise Interrupted(self.signals.received)
+        return loop.saver.folder.path
+
+    def _prepare(self) -> Loop:
+        """Whatever a mistake in the config can break is built before the run has a folder."""
+        config, resume = self.job.config, self.job.resume
+        check_logger(config.metric.logger)
+        envs = open_envs(config, self.ranks.own, self.signals.patience)
+        self.cleanup.push(lambda kind, *_: envs.close(grace_seconds=0 if kind is KeyboardInterrupt else 5))
+        saved = restoring.take_checkpoint(resume) if resume else None
+        agent = self._build_agent(envs.codec, saved)
+        opened = restoring.open_folder(self.job, saved, self.locks) if self.ranks.is_first else None
+        folder = self.ranks.share(opened)[0]
+        assert folder is not None
+        loop = self._assemble(folder, envs, agent, saved)
+        if resume and saved:
+            with self.display.during("restoring"):
+                self._restore(loop, resume, saved)
+        self.locks.release_all_but(folder)
+        return loop
+
+    def _build_agent(self, codec: Codec, saved: Checkpoint | None) -> Agent:
+        config = self.job.config
+        require_model_memory(self.job, codec, *machine.model_memory(self.device.torch_device))
+        agent = build_agent(config.algo, codec, self.device, self.ranks, config.seed)
+        if saved:
+            restoring.restore_agent(agent, codec, saved)
+        elif config.checkpoint.init_from:
+            restoring.load_weights(agent, config.checkpoint.init_from)
+        if config.algo.compile.enabled:
+            from sheeprl.training.launching.compiling import compile_agent  # the compiler takes seconds to import
+
+            self.cleanup.enter_context(compile_agent(agent, config.algo.compile, self.device, self.ranks))
+        return agent
+
+    def _assemble(self, folder: RunFolder, envs: Envs, agent: Agent, saved: Checkpoint | None) -> Loop:
+        config, ranks, device = self.job.config, self.ranks, self.device.torch_device
+        algo, buffer, layout = config.algo, config.buffer, envs.codec.row_layout()
+        store = Store(folder.replay(ranks.own), layout, buffer.size // ranks.count, config.env.num_envs, buffer.memmap)
+        self.cleanup.enter_context(closing(store))
+        stride = algo.per_rank_sequence_length if buffer.online else None
+        batches = Sampler(store, algo.per_rank_batch_size, algo.window, stride, config.seed, ranks.own)
+        collector = Collector(envs, agent, store, config, ranks.own, device)
+        schedule, skipped = Schedule(Pace.of(config, ranks.count)), SkippedUpdates(device)
+        parts: dict[str, Saved] = {"sampler": batches, "health": skipped}
+        reporter = None
+        if ranks.is_first:
+            in_place = bool(self.job.resume and self.job.resume.in_place)
+            logs = RunLogs(config, folder.path, saved and saved["ranks"][0]["journal"], in_place)
+            parts["journal"] = self.cleanup.enter_context(logs)
+            player = Player(agent.networks, envs.codec, device)
+            reporter = Reporter(config, folder, logs, self.display, schedule, player, self.signals)
+            if config.env.capture_video:
+                envs.record_videos(folder.path / "train_videos")
+        state = RunState(envs.codec, agent, schedule, store, parts | {"collector": collector})
+        saver = Saver(self.job, folder, ranks, state)
+        return Loop(
+            config, agent, collector, batches, schedule, skipped, saver, reporter, ranks, self.signals, self.display
+        )
+
+    def _restore(self, loop: Loop, resume: Resume, saved: Checkpoint) -> None:
+        restoring.restore_rank(loop.saver.state, resume, saved, self.ranks.own)
+        if not resume.with_replay:
+            loop.schedule.refill()
+            if self.ranks.is_first:
+                log.warning("There is no saved replay, so the loaded policy refills it before training goes on.")
+        if not loop.batches.ready:
+            loop.schedule.forgive_updates()
+        if loop.saver.folder != resume.source:
+            loop.save()  # from its first moment the new folder can be resumed without the old

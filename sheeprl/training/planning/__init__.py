@@ -1,0 +1,1 @@
+"""Stage 1, deciding what to run: from typed arguments to a `Job`. Nothing is written yet."""

@@ -1,0 +1,110 @@
+"""The job of a resumed run: which checkpoint, with what config, in which folder."""
+
+import copy
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from sheeprl.config import merge
+from sheeprl.config.interpolation import resolve_key, without_environment
+from sheeprl.config.overrides import Overrides
+from sheeprl.config.schema import Config
+from sheeprl.config.tree import Tree, get, put
+from sheeprl.config.validation import validate
+from sheeprl.errors import UserError
+from sheeprl.runs.folder import RunFolder, named_run, versions
+from sheeprl.runs.lock import Busy, RunLocks
+from sheeprl.runs.lookup import Found, find, run_at
+from sheeprl.training.planning.inspection import ReplayCheck, require_whole_logs
+from sheeprl.training.planning.job import AlreadyFinished, Job, Resume
+
+log = logging.getLogger(__name__)
+
+
+def prepare_resume(typed: Overrides, composed: Tree, locks: RunLocks | None) -> Job | None:
+    """`composed` is the config that the command would give a new run. None if `auto` finds nothing to resume."""
+    given = str(resolve_key(composed, "checkpoint.resume_from"))
+    path = _own_run(composed, locks) if given == "auto" else Path(given).expanduser()
+    if path is None:
+        return None
+    replay = ReplayCheck(typed)
+    found, obstacle = _find_locked(path, replay, locks)
+    saved = validate(Config, found.checkpoint["config"])
+    job = _merged_job(found, saved, typed, composed)
+    _refuse_finished(found, saved, job.config)
+    same_name = given == "auto" or named_run(job.config) == named_run(saved)
+    if job.config.dry_run and not saved.dry_run:
+        job, same_name = job.set_aside(), False
+    if same_name and isinstance(obstacle, Busy) and _is_newest(found):
+        raise obstacle
+    in_place = same_name and obstacle is None and _is_newest(found)
+    if same_name:
+        require_whole_logs(found)
+    log.info("Resuming %s at policy step %s", found.path, f"{found.checkpoint['policy_step']:,}")
+    for key, (before, after) in merge.changes(saved, job.config).items():
+        log.info("  %s: %s -> %s", key, before, after)
+    ranks = len(found.checkpoint["ranks"])
+    return replace(job, resume=Resume(found.path, in_place, replay.is_used(found), ranks, found.checkpoint))
+
+
+def _find_locked(path: Path, check: ReplayCheck, locks: RunLocks | None) -> tuple[Found, Exception | None]:
+    """The checkpoint, and why its run could not be locked. Of ranks that a cluster has started, the first locks."""
+    if locks is None or _may_follow_another_rank():
+        found = find(path, check)
+        if locks is None or len(found.checkpoint["ranks"]) > 1:
+            return found, None
+    run, obstacle = run_at(path), None
+    try:
+        if run and run.checkpoints():
+            locks.acquire(run)
+    except (Busy, OSError) as error:
+        obstacle = error
+    return find(path, check), obstacle
+
+
+def _may_follow_another_rank() -> bool:
+    return any(os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def _merged_job(found: Found, saved: Config, typed: Overrides, composed: Tree) -> Job:
+    source = without_environment(found.checkpoint["config_source"], found.checkpoint["config"])
+    put(source, "checkpoint.refill_replay", False)
+    source = merge.merge(source, typed, composed)
+    put(source, "checkpoint.resume_from", None)
+    put(source, "checkpoint.init_from", None)
+    job = Job.of(source)
+    merge.refuse_fixed_changes(saved, job.config)
+    merge.report_unapplied_presets(typed, composed, source, job.config)
+    return job
+
+
+def _is_newest(found: Found) -> bool:
+    """Only then may the run go on in place: otherwise it would write over what a later checkpoint needs."""
+    run = RunFolder.around(found.path)
+    return run is not None and run.newest_written() == found.path.name
+
+
+def _own_run(composed: Tree, locks: RunLocks | None) -> Path | None:
+    if "${now:" in str(get(composed, "run_name")):
+        raise UserError(
+            "checkpoint.resume_from=auto finds a run by its name. Add a fixed one, such as run_name=my_run."
+        )
+    config = Job.of(copy.deepcopy(composed)).config
+    existing = [RunFolder(version) for version in versions(named_run(config))]
+    if existing and locks and not config.dry_run and not _may_follow_another_rank():
+        locks.acquire(existing[-1])  # it may be live, and have no checkpoint yet
+    return named_run(config) if any(run.newest_written() for run in existing) else None
+
+
+def _refuse_finished(found: Found, saved: Config, config: Config) -> None:
+    reason, step = found.checkpoint["finished"], found.checkpoint["policy_step"]
+    extended = merge.changes(saved, config).keys() & {"algo.total_steps", reason}
+    if reason and (step >= config.algo.total_steps or not extended):
+        fix = {"eval.stop_at_return": " and eval.stop_at_return=null", "dry_run": " and dry_run=False"}.get(reason, "")
+        run = RunFolder.around(found.path)
+        raise AlreadyFinished(
+            f"This run has finished: it reached {reason} at policy step {step}. "
+            f"To go on, add algo.total_steps=<more than {step}>{fix}.",
+            run.path if run else found.path.parent,
+        )

@@ -1,0 +1,73 @@
+"""Opening a run's folder, and putting what a checkpoint holds back into the run's parts."""
+
+import logging
+
+from sheeprl.algos import Agent
+from sheeprl.envs.codec import Codec
+from sheeprl.errors import UserError
+from sheeprl.runs import checkpoint
+from sheeprl.runs.checkpoint import Checkpoint
+from sheeprl.runs.folder import RunFolder, named_run, new_version
+from sheeprl.runs.lock import RunLocks
+from sheeprl.runs.lookup import find
+from sheeprl.training.planning.job import Job, Resume
+from sheeprl.training.saving.state import RunState
+
+log = logging.getLogger(__name__)
+
+
+def take_checkpoint(resume: Resume) -> Checkpoint:
+    """The job lets go of it, so that its memory is freed once it is restored."""
+    taken, resume.checkpoint = resume.checkpoint, None
+    return taken or checkpoint.read(resume.path)
+
+
+def open_folder(job: Job, saved: Checkpoint | None, locks: RunLocks) -> RunFolder:
+    """A run that branches off takes its history along."""
+    source = job.resume and job.resume.source
+    in_place = source if job.resume and job.resume.in_place else None
+    folder = in_place or RunFolder(new_version(named_run(job.config)))
+    locks.acquire(folder)
+    if source and saved and not in_place:
+        folder.copy_logs_from(source)
+        if _best_step(source) <= saved["policy_step"]:
+            folder.copy_best_from(source)
+    folder.clear_debris()
+    folder.write_config(job.config)
+    return folder
+
+
+def restore_agent(agent: Agent, codec: Codec, saved: Checkpoint) -> None:
+    codec.require_same(Codec.from_dict(saved["codec"]))
+    agent.load_state_dict(saved)
+
+
+def restore_rank(state: RunState, resume: Resume, saved: Checkpoint, rank: int) -> None:
+    own = saved["ranks"][rank]
+    state.schedule.load_state_dict(saved["schedule"])
+    if resume.with_replay:
+        state.store.restore(own["replay"], (resume.source or RunFolder(resume.path.parent)).replay(rank))
+    for name, part in state.parts.items():
+        if name in own:
+            part.load_state_dict(own[name])
+
+
+def load_weights(agent: Agent, path: str) -> None:
+    found = find(path)
+    ours = {name: tuple(weight.shape) for name, weight in agent.networks.weights().items()}
+    theirs = {name: tuple(weight.shape) for name, weight in found.checkpoint["agent"].items()}
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            raise UserError(
+                f"checkpoint.init_from={path} does not fit this agent: {name} is {theirs.get(name)} there and "
+                f"{ours.get(name)} here. Use the same algo, sizes and spaces as that run."
+            )
+    agent.networks.load_weights(found.checkpoint["agent"])
+    log.info("Starting from the weights of %s", found.path)
+
+
+def _best_step(run: RunFolder) -> float:
+    try:
+        return checkpoint.read_verified(run.best_checkpoint, lazily=True)["policy_step"]
+    except UserError:  # there is none, or it is damaged
+        return float("inf")

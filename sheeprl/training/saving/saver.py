@@ -1,0 +1,68 @@
+"""Writing checkpoints, and deleting what they make needless. Nothing else deletes a file that a checkpoint names."""
+
+import time
+from pathlib import Path
+
+from sheeprl.errors import UserError
+from sheeprl.nn.ranks import Ranks
+from sheeprl.replay.manifest import files_of
+from sheeprl.runs import checkpoint
+from sheeprl.runs.folder import RunFolder
+from sheeprl.training.planning.job import Job
+from sheeprl.training.saving.state import RunState
+
+
+class Saver:
+    """Every rank calls `save` at the same point."""
+
+    def __init__(self, job: Job, folder: RunFolder, ranks: Ranks, state: RunState) -> None:
+        self.job, self.folder, self.ranks, self.state = job, folder, ranks, state
+        self.saved_at = time.monotonic()
+        self.newest: Path | None = None
+        self._segments: dict[Path, set[str]] = {}  # of this rank, that each kept checkpoint needs
+
+    @property
+    def overdue(self) -> bool:
+        return 0 < 60 * self.job.config.checkpoint.every_minutes <= time.monotonic() - self.saved_at
+
+    def save(self, finished: str | None, prune: bool) -> None:
+        config, state = self.job.config, self.state
+        path = self.folder.checkpoint(state.schedule.policy_step)
+        manifest = state.store.save() if config.buffer.checkpoint else None
+        own = {name: part.state_dict() for name, part in state.parts.items()} | {"replay": manifest}
+        ranks = self.ranks.share(checkpoint.portable(own))
+        if self.ranks.is_first:
+            shared = {"finished": finished, "schedule": state.schedule.state_dict(), "ranks": ranks}
+            self._write(path, state.agent.state_dict() | shared)
+            self.folder.note_newest(path)
+            if prune and config.checkpoint.keep_last:
+                for old in self.folder.checkpoints()[: -config.checkpoint.keep_last]:
+                    old.unlink()
+        self.ranks.barrier()
+        known = self._segments | {path: files_of(manifest)}
+        self._segments = {
+            kept: known[kept] if kept in known else self._segments_of(kept) for kept in self.folder.checkpoints()
+        }
+        state.store.delete_unneeded(set().union(*self._segments.values()))
+        self.saved_at, self.newest = time.monotonic(), path
+
+    def keep_if_best(self, score: float) -> None:
+        path = self.folder.best_checkpoint
+        try:
+            if checkpoint.read_verified(path)["score"] >= score:
+                return
+        except UserError:  # there is none yet, or it is damaged
+            pass
+        self._write(path, {"agent": self.state.agent.networks.weights(), "score": score})
+
+    def _write(self, path: Path, content: checkpoint.Checkpoint) -> None:
+        schedule = self.state.schedule
+        header = {"config_source": self.job.source, "policy_step": schedule.policy_step, "updates": schedule.updates}
+        checkpoint.write(path, self.job.config, self.state.codec, header | content)
+
+    def _segments_of(self, path: Path) -> set[str]:
+        try:
+            return files_of(checkpoint.read(path, lazily=True)["ranks"][self.ranks.own]["replay"])
+        except (UserError, LookupError, TypeError):
+            # It is damaged and may be put back, so every segment stays until it is pruned.
+            return {file.name for file in self.state.store.folder.glob("*.npy")}
