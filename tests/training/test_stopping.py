@@ -32,6 +32,7 @@ def test_a_handler_of_sigusr2_such_as_submitits_runs_once_the_run_is_saved_and_c
             tiny.train("root_dir=.", "run_name=run")
     finally:
         signal.signal(signal.SIGUSR2, previous)
+    before_update(lambda *_: None)
     tiny.assert_same_run(tiny.resume(RUN), tiny.train())
 
 

@@ -30,20 +30,22 @@ class Saver:
         path = self.folder.checkpoint(state.schedule.policy_step)
         manifest = state.store.save() if config.buffer.checkpoint else None
         own = {name: part.state_dict() for name, part in state.parts.items()} | {"replay": manifest}
-        ranks = self.ranks.share(checkpoint.portable(own))
+        ranks, needless = self.ranks.share(checkpoint.portable(own)), []
         if self.ranks.is_first:
             shared = {"finished": finished, "schedule": state.schedule.state_dict(), "ranks": ranks}
             self._write(path, state.agent.state_dict() | shared)
             self.folder.note_newest(path)
             if prune and config.checkpoint.keep_last:
-                for old in self.folder.checkpoints()[: -config.checkpoint.keep_last]:
-                    old.unlink()
-        self.ranks.barrier()
+                needless = self.folder.checkpoints()[: -config.checkpoint.keep_last]
+            for old in needless:
+                old.unlink()
+        pruned = self.ranks.share(bool(needless))[0]
         known = self._segments | {path: files_of(manifest)}
         self._segments = {
             kept: known[kept] if kept in known else self._segments_of(kept) for kept in self.folder.checkpoints()
         }
-        state.store.delete_unneeded(set().union(*self._segments.values()))
+        # An earlier segment that no checkpoint names may belong to one that is missing, and may be put back.
+        state.store.delete_unneeded(set().union(*self._segments.values()), spare_earlier=not pruned)
         self.saved_at, self.newest = time.monotonic(), path
 
     def keep_if_best(self, score: float) -> None:
