@@ -43,7 +43,7 @@ def draw(rows, tasks, seeds, preset, path):
         curves = [tuple(np.array([row[2:] for row in rows if row[:2] == (task, seed)]).T) for seed in seeds]
         draw_band(axes, curves, preset)
         if task in OFFICIAL:
-            axes.plot(50_000, OFFICIAL[task], "k*", markersize=10, label="official DreamerV3")
+            axes.plot(50_000, OFFICIAL[task], "k*", markersize=10, label="published DreamerV3")
         axes.set(title=task, xlabel="env frames")
         print(f"{task}: mean {np.mean([y[-1] for _, y in curves]):.0f}, official {OFFICIAL.get(task, 'not known')}")
     figure.axes[0].set_ylabel("training return")

@@ -11,6 +11,7 @@ from statistics import median
 import numpy as np
 import psutil
 
+from sheeprl.replay.manifest import entries_of
 from sheeprl.replay.sampler import Sampler
 from sheeprl.replay.store import Store
 
@@ -34,6 +35,10 @@ def report(store, folder, row):
         resumed.restore(manifest, folder)
         resumed.close()
 
+    def check():
+        if damage := next(filter(None, (entry.damage(folder) for entry in entries_of(manifest, folder))), None):
+            raise RuntimeError(damage)
+
     # A resume copies the last segment, so both sizes are measured with it equally full.
     while store.segments[-1].entry.ticks != store.segment_ticks // 2:
         store.append(row)
@@ -45,14 +50,17 @@ def report(store, folder, row):
     sample = timed(sampler.sample, 200, before=twin.sample)
     process = psutil.Process()
     memory = process.memory_full_info().uss / 1e6
-    print(f"| {store.rows:,} | {save} | {timed(resume, 9)} | {sample} | {memory:.0f} MB | {process.num_fds()} |")
+    times = f"{save} | {timed(check, 3)} | {timed(resume, 9)} | {sample}"
+    print(f"| {store.rows:,} | {times} | {memory:.0f} MB | {process.num_fds()} |")
 
 
 def main():
     rng = np.random.default_rng(0)
     row = {key: rng.integers(0, 255, (ENVS, *shape)).astype(dtype) for key, (dtype, shape) in LAYOUT.items()}
-    print("| Rows | Save, after 100 new rows | Resume | Sample 16 x 64 | Private memory | Open files |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "| Rows | Save, after 100 new rows | Check the sums | Restore | Sample 16 x 64 | Private memory | Open files |"
+    )
+    print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         store = Store(Path(scratch), LAYOUT, 1_000_000, ENVS, memmap=True)
         for rows in (100_000, 1_000_000):
