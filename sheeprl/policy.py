@@ -21,6 +21,7 @@ from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
 from sheeprl.nn.device import Device, choose_device
 from sheeprl.nn.factory import ACTIVATIONS
+from sheeprl.nn.shortcuts.recording import Recorded
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.lookup import find
 from sheeprl.seeds import derive_seed
@@ -31,6 +32,7 @@ class Player:
 
     def __init__(self, networks: Networks, codec: Codec, device: torch.device) -> None:
         self.networks, self.codec, self.device = networks, codec, device
+        self.acting_step = Recorded(networks.act)
         self.generator = torch.Generator(device)
         self.generator.seed()
         self.reset()
@@ -59,7 +61,7 @@ class Player:
             )
         row = rows.stack(observations) | {"action": self.actions, "is_first": np.full(envs, is_first, bool)}
         noise = None if greedy else self.networks.acting_noise(envs, self.generator)
-        actions, self.memory = self.networks.act(self.memory, Device(self.device).send(row), noise)
+        actions, self.memory = self.acting_step(self.memory, Device(self.device).send(row), noise)
         self.actions = actions.cpu().numpy()
         return self.actions
 

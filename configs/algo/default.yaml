@@ -13,6 +13,12 @@ gamma: 0.996996996996997 # discount, 1 - 1/333
 lmbda: 0.95 # lambda of the lambda returns
 horizon: 15 # steps of imagination
 unimix: 0.01 # share of uniform probability mixed into each latent
+two_hot_limit: 20 # the bins of rewards and values reach this far in symlog space
+
+standardize_vectors: False # read each number in deviations from its running mean, in place of symlog
+carry_vectors: False # keep the vectors in the model's state, and predict how they change
+scale_rewards: False # divide rewards by their running root mean square
+continue_gradient: False # the actor's gradient through the dynamics also passes through the chance of going on
 
 dense_units: ??? # width of the MLPs
 mlp_layers: ??? # blocks per MLP
@@ -28,9 +34,10 @@ mlp_keys:
   encoder: null # observation keys read as vectors
   decoder: null # those to reconstruct; null is the encoder's
 
+capture_graph: True # replay the update as one graph of kernels: on one GPU, or for a small model on a CPU
 compile:
   enabled: False # torch.compile the step functions
-  mode: default # default, max-autotune-no-cudagraphs, or reduce-overhead or max-autotune for a CUDA graph
+  mode: default # default or max-autotune-no-cudagraphs; reduce-overhead and max-autotune also imply capture_graph
 
 loss_scales:
   observation: 1.0 # weight of the decoder's loss
@@ -67,7 +74,9 @@ actor:
   mlp_layers: ${algo.mlp_layers} # blocks
   dense_units: ${algo.dense_units} # their width
   ent_coef: 3e-4 # weight of the entropy bonus
+  entropy_target: null # a share of a uniform policy's entropy; the bonus grows below it and shrinks above
   unimix: ${algo.unimix} # share of uniform probability mixed into discrete actions
+  squash: False # a continuous action is the tanh of a normal draw, in place of action_clip
   min_std: 0.1 # least spread of continuous actions
   max_std: 1.0 # greatest spread
   init_std: 2.0 # added before the sigmoid that picks a spread between the two
@@ -83,5 +92,6 @@ critic:
   mlp_layers: ${algo.mlp_layers} # blocks
   dense_units: ${algo.dense_units} # their width
   bins: 255 # two-hot bins
+  slow_regularizer: True # the critic also regresses on a slow copy of itself
   tau: 0.02 # how far the slow critic moves toward the critic
   per_rank_target_network_update_freq: 1 # updates between those moves

@@ -91,6 +91,8 @@ class ActorConfig(Network):
     init_std: Free[float]
     action_clip: Free[NonNegative]
     moments: Moments
+    squash: Fixed[bool] = False
+    entropy_target: Free[Annotated[float, Field(lt=1)] | None] = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -102,6 +104,7 @@ class ActorConfig(Network):
 class CriticConfig(TwoHotNetwork):
     tau: Free[Share]
     per_rank_target_network_update_freq: Free[Count]
+    slow_regularizer: Fixed[bool] = True
 
 
 class LossScales(Section):
@@ -140,6 +143,12 @@ class AlgoConfig(Section):
     world_model: WorldModelConfig
     actor: ActorConfig
     critic: CriticConfig
+    capture_graph: Free[bool] = False
+    standardize_vectors: Fixed[bool] = False
+    carry_vectors: Fixed[bool] = False
+    scale_rewards: Fixed[bool] = False
+    continue_gradient: Free[bool] = False
+    two_hot_limit: Fixed[Annotated[float, Field(gt=0, le=80)]] = 20
 
     @property
     def window(self) -> int:

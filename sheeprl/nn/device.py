@@ -35,6 +35,12 @@ class Device:
         return {key: tensor.to(self.torch_device, non_blocking=True) for key, tensor in tensors.items()}
 
 
+def product_dtype(weight: Tensor) -> torch.dtype:
+    """What a matrix product with it is computed in just now."""
+    kind = weight.device.type
+    return torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else weight.dtype
+
+
 def choose_device(name: str, setting: str) -> torch.device:
     """`auto` is CUDA if there is one, and `gpu` is another word for `cuda`."""
     device = torch.device({"auto": "cuda" if torch.cuda.is_available() else "cpu", "gpu": "cuda"}.get(name, name))

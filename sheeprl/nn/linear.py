@@ -1,12 +1,13 @@
 """Linear layers on [N, inputs]. Each takes an optional term to add, so that a layer on [x, y] is a sum of two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from sheeprl.nn.device import product_dtype
 from sheeprl.nn.one_hot import OneHot
 from sheeprl.nn.shortcuts import lookup
 from sheeprl.nn.shortcuts.lookup import IndexedOneHot
@@ -22,11 +23,13 @@ class Linear(nn.Module):
         self.outputs = weight[..., 0, :].numel()
         self.bias = nn.Parameter(torch.zeros(self.outputs)) if bias else None
         self.tape: Tape | None = None
+        self.cast: Tensor | None = None
 
     def forward(self, x: Any, plus: Tensor | None = None) -> Tensor:
         if self.tape is not None:
-            return self.multiply(x, self.weight.detach(), _add(self.tape.record(x), plus))
-        return self.multiply(x, self.weight, _add(self.bias, plus))
+            x, term = self.tape.record(x)
+            return self.multiply(x, self.tape.weight, _add(term, plus))
+        return self.multiply(x, self.weight if self.cast is None else self.cast, _add(self.bias, plus))
 
     def multiply(self, x: Any, weight: Tensor, plus: Tensor | None) -> Tensor:
         return x @ weight if plus is None else torch.addmm(plus, x, weight)
@@ -75,6 +78,19 @@ class BlockLinear(Linear):
 
     def _by_block(self, x: Tensor) -> Tensor:
         return x.view(-1, len(self.weight), x.shape[-1] // len(self.weight)).transpose(0, 1)
+
+
+@contextmanager
+def cast_once(layers: Iterable[nn.Module]) -> Iterator[None]:
+    """For a block that calls linear layers many times. Autocast would cast each weight at every call, and keep each."""
+    linear = [layer for layer in layers if isinstance(layer, Linear) and product_dtype(layer.weight) != torch.float32]
+    for layer in linear:
+        layer.cast = layer.weight.to(product_dtype(layer.weight))
+    try:
+        yield
+    finally:
+        for layer in linear:
+            layer.cast = None
 
 
 def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:

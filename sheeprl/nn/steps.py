@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 
-from sheeprl.nn.linear import Linear
+from sheeprl.nn.linear import Linear, cast_once
 from sheeprl.nn.shortcuts import switch
 
 P = ParamSpec("P")
@@ -41,10 +41,12 @@ class Scan(Step[..., Any]):
         """Each step's state and output. The first sequence holds tensors with a row per state."""
         first: Tensor = sequences[0][0]
         states, outputs = [], []
-        with ExitStack() as tapes:
-            if torch.is_grad_enabled() and switch.on_for(first) and not self.compiled:
+        with ExitStack() as during:
+            if torch.is_grad_enabled() and switch.is_on() and not self.compiled:
                 for layer in self.layers:
-                    tapes.enter_context(layer.taped(len(sequences[0]), len(first)))
+                    during.enter_context(layer.taped(len(sequences[0]), len(first)))
+            else:
+                during.enter_context(cast_once(self.layers))
             for inputs in zip(*sequences, strict=True):
                 state, output = self.function(state, *inputs)
                 states.append(state)

@@ -14,13 +14,13 @@ def symexp(x: Tensor) -> Tensor:
 
 
 class TwoHot(nn.Module):
-    """Bins that are evenly spaced on [-20, 20] in symlog space; interpolation and expectation are in that space."""
+    """Bins that are evenly spaced within `limit` in symlog space, which is where they interpolate and average."""
 
     bins: Tensor
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, limit: float = 20) -> None:
         super().__init__()
-        even = torch.linspace(-20, 20, count)
+        even = torch.linspace(-limit, limit, count)
         self.register_buffer("bins", self.place_bins((even - even.flip(0)) / 2), persistent=False)
 
     def place_bins(self, even: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import sheeprl
 from sheeprl.nn.device import Device
+from sheeprl.nn.shortcuts import switch
 from tests.support import tiny
 
 EVERYTHING = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR, action_mask=MultiBinary(5))
@@ -53,6 +55,24 @@ def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(
     assert most_calls // 2 < operators.calls.total() <= most_calls
 
 
+@pytest.mark.parametrize("shortcuts", [nullcontext, switch.turned_off])
+def test_mixed_precision_keeps_less_for_the_backward_pass_than_float32(shortcuts, recipe):
+    """A wide core and a long scan, where a cast of the weights at each step would outweigh all else."""
+    sizes = ["algo.world_model.recurrent_model.recurrent_state_size=128", "algo.per_rank_sequence_length=16"]
+
+    def saved_bytes(dtype):
+        agent, arrays = tiny.agent_and_batch(
+            *sizes, "algo.per_rank_batch_size=16", device=Device(tiny.CPU, dtype), recipe=recipe, action="continuous"
+        )
+        batch, noise, saved = agent.device.send(arrays), agent.update_noise(None), set()
+        keep = torch.autograd.graph.saved_tensors_hooks(lambda x: saved.add(x.untyped_storage()) or x, lambda x: x)
+        with keep, shortcuts():
+            agent.learn(batch, noise)
+        return sum(storage.nbytes() for storage in saved)
+
+    assert saved_bytes(torch.bfloat16) <= 0.95 * saved_bytes(torch.float32)
+
+
 @pytest.mark.gpu
 def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
     metrics = []
@@ -66,10 +86,11 @@ def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["32", "bf16-mixed", "16-mixed"])
-def test_a_cuda_graph_trains_and_the_cpu_takes_over(precision, recipe, capsys):
-    graph = ["algo.compile.enabled=True", "algo.compile.mode=reduce-overhead", "algo.replay_ratio=2"]
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_cuda_graph_trains_and_the_cpu_takes_over(precision, compiled, recipe, capsys):
+    graph = [f"algo.compile.enabled={compiled}", "algo.capture_graph=True", "algo.replay_ratio=2"]
     run = tiny.train("fabric.accelerator=gpu", f"fabric.precision={precision}", *graph, recipe=recipe)
-    assert "CUDA graph" not in capsys.readouterr().err
+    assert "as a graph" not in capsys.readouterr().err
     assert tiny.last_checkpoint(run)["ranks"][0]["health"]["skipped"] < 40  # of 80
     assert sheeprl.load(run, device="cuda")([0, 0, 0, 0]) in (0, 1)
     tiny.resume(
@@ -80,5 +101,5 @@ def test_a_cuda_graph_trains_and_the_cpu_takes_over(precision, recipe, capsys):
 
 @pytest.mark.gpu
 def test_a_deterministic_run_on_cuda_resumes_exactly(interrupted, recipe):
-    settings = ["fabric.accelerator=gpu", "torch_use_deterministic_algorithms=True"]
+    settings = ["fabric.accelerator=gpu", "torch_use_deterministic_algorithms=True", "algo.capture_graph=True"]
     tiny.assert_same_run(tiny.resume(interrupted(5, *settings, recipe=recipe)), tiny.train(*settings, recipe=recipe))

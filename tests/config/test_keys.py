@@ -24,7 +24,7 @@ from tests.support import tiny
 PASSED_ON = ("optimizer.", "wrapper.", "logger.")  # to a `_target_`, which judges them
 READ_BY_THE_LOOP = (
     *("algo.name", "algo.total_steps", "algo.learning_starts", "algo.replay_ratio", "algo.per_rank_pretrain_steps"),
-    *("algo.train_between_episodes", "algo.run_test", "algo.compile."),
+    *("algo.train_between_episodes", "algo.run_test", "algo.compile.", "algo.capture_graph"),
 )
 NOT_READ_BY_A_PLAIN_RUN = {
     *("algo.dense_units", "algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them

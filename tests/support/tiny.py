@@ -27,7 +27,8 @@ NETWORKS = shlex.split(
 )
 SHORT_RUN = shlex.split(
     "env=gym env.num_envs=2 env.sync_env=True env.screen_size=32 algo.learning_starts=20 algo.total_steps=60 "
-    "algo.replay_ratio=0.25 algo.run_test=False buffer.size=1000 metric.log_every=20 eval.episodes=2"
+    "algo.replay_ratio=0.25 algo.run_test=False buffer.size=1000 metric.log_every=20 eval.episodes=2 "
+    "algo.capture_graph=False"
 )
 RECIPES = {
     "2023": ["exp=dreamer_v3"],

@@ -6,7 +6,6 @@ from sheeprl.nn.device import Device
 from sheeprl.nn.two_hot import RawTwoHot
 from sheeprl.reporting.display import Status
 from sheeprl.training.launching.compiling import compile_agent
-from sheeprl.training.launching.cuda_graph import GraphedUpdate
 from tests.support import tiny
 
 slow = pytest.mark.slow
@@ -43,7 +42,7 @@ def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, o
 @slow
 def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe, command, monkeypatch):
     (eager, batch), (compiled, _) = (tiny.agent_and_batch(LOOKUP, recipe=recipe, **CARTPOLE) for _ in range(2))
-    with compile_agent(compiled, compiled.config.compile, compiled.device, compiled.ranks):
+    with compile_agent(compiled, compiled.config.compile):
         for _ in range(2):
             torch.testing.assert_close(compiled.update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(tiny.weights(compiled), tiny.weights(eager), rtol=1e-3, atol=1e-4)
@@ -70,27 +69,4 @@ def test_without_a_compiler_the_run_warns_and_goes_on_eagerly(process, monkeypat
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
     running = process(tiny.arguments("algo.compile.enabled=True", "algo.compile.mode=reduce-overhead"))
     assert running.exit_code() == 0
-    assert running.output.count("goes on eagerly") == running.output.count("not replayed as a CUDA graph") == 1
-
-
-def rerun(update):
-    """Stands in for a capture: like one, it disturbs the state, and each replay overwrites the same outputs."""
-    outputs = update()
-    return lambda: [outputs[tag].copy_(value) for tag, value in update().items()], outputs
-
-
-def fail(update):
-    update()
-    raise RuntimeError("operation not permitted when stream is capturing")
-
-
-@pytest.mark.parametrize(
-    ("capture", "warning"), [(rerun, ""), (fail, "not permitted"), (lambda update: (lambda: None, update()), "differs")]
-)
-def test_a_graph_is_checked_before_use_and_its_warm_up_leaves_no_trace(capture, warning, recipe, caplog):
-    (plain, batch), (graphed, _) = (tiny.agent_and_batch(recipe=recipe) for _ in range(2))
-    graphed.capture_update(lambda update, state: GraphedUpdate(update, state, capture))
-    batches = [batch, batch | {"reward": -batch["reward"]}]
-    torch.testing.assert_close(*([agent.update(b) for b in batches] for agent in (graphed, plain)), rtol=0, atol=0)
-    assert tiny.same_weights(tiny.weights(graphed), tiny.weights(plain))
-    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+    assert running.output.count("goes on eagerly") == running.output.count("not replayed as a graph") == 1

@@ -16,7 +16,8 @@ from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
 from sheeprl.nn.device import Device, Tensors
 from sheeprl.nn.ranks import Ranks
-from sheeprl.nn.steps import Compiler, Step, steps_of
+from sheeprl.nn.shortcuts.recording import Recorded
+from sheeprl.nn.steps import Compiler, steps_of
 from sheeprl.seeds import derive_seed
 
 
@@ -26,11 +27,11 @@ class DreamerAgent:
         self.networks = networks = build_networks(config, codec, seed).to(device.torch_device)
         self.parts, self.statistics = networks.parts(), networks.statistics()
         losses = list(dict.fromkeys(name for part in self.parts for name in part.trains()))
-        specs = recipe_for(config, codec.actions).optimizers(losses)
+        specs = recipe_for(config, codec).optimizers(losses)
         self.optimizers = Optimizers(specs, self.parts, networks.parameter_names(), device, ranks)
         self.generator = torch.Generator("cuda" if device.is_cuda else "cpu")
         self.counters = {"act": 0, "update": 0}
-        self.acting_step = Step(networks.act)
+        self.acting_step: Callable[..., tuple[Tensor, Tensors]] = Recorded(networks.act)
         self.update_step: Callable[[Tensors, Tensors], Tensors] = self.learn
 
     @property
@@ -63,7 +64,7 @@ class DreamerAgent:
         metrics: Tensors = {}
         taken: Any = True
         with self.device.autocast():
-            observed = self.networks.world_model.observe_batch(batch, noise)
+            observed = self.networks.world_model.observe_batch(batch, noise, self.ranks)
             for part in self.parts:
                 losses = part.losses(observed, noise, self.ranks)
                 waiting |= {name: waiting[name] + x if name in waiting else x for name, x in losses.by_name.items()}
@@ -78,8 +79,9 @@ class DreamerAgent:
         return {name: noise for part in self.parts for name, noise in part.noise(generator).items()}
 
     def compile(self, compiler: Compiler) -> None:
-        for step in (*steps_of(self.networks), self.acting_step):
+        for step in steps_of(self.networks):
             step.compile(compiler)
+        self.acting_step = compiler(self.networks.act)
 
     def capture_update(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
         steps = self.optimizers.steps.values()

@@ -1,13 +1,16 @@
 """Building an agent's networks from the pieces that its recipe chooses."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
-from sheeprl.algos.dreamer_v3.model.decoder import Decoder
+from sheeprl.algos.dreamer_v3.model.carrying import CarryingWorldModel, NextVector
+from sheeprl.algos.dreamer_v3.model.decoder import Decoder, VectorDecoder
 from sheeprl.algos.dreamer_v3.model.encoder import Encoder
-from sheeprl.algos.dreamer_v3.model.heads import LegalHead, ScalarHead
+from sheeprl.algos.dreamer_v3.model.heads import LegalHead
 from sheeprl.algos.dreamer_v3.model.rssm import RSSM
+from sheeprl.algos.dreamer_v3.model.scales import Rewards, ScaledRewards, StandardVectors, Vectors
 from sheeprl.algos.dreamer_v3.model.world_model import WorldModel
 from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 from sheeprl.algos.dreamer_v3.part import Part
@@ -22,7 +25,7 @@ FURTHER_PARTS: tuple[Callable[[Recipe, DreamerNetworks], dict[str, Part]], ...] 
 
 def build_networks(config: AlgoConfig, codec: Codec, seed: int) -> DreamerNetworks:
     """On the CPU, so that the initial weights depend on the seed alone."""
-    recipe = recipe_for(config, codec.actions)
+    recipe = recipe_for(config, codec)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "weights"))
         model = build_world_model(recipe, codec)
@@ -34,17 +37,30 @@ def build_networks(config: AlgoConfig, codec: Codec, seed: int) -> DreamerNetwor
 
 
 def build_world_model(recipe: Recipe, codec: Codec) -> WorldModel:
-    layers, size, config = recipe.layers, recipe.size, recipe.config.world_model
+    """The order in which the pieces are built fixes their initial weights."""
+    layers, size, algo, config = recipe.layers, recipe.size, recipe.config, recipe.config.world_model
+    kind: Callable[..., WorldModel] = WorldModel
+    fields, decoded = codec.vectors, [field.key for field in codec.vectors if field.key in codec.decoded]
+    if size.x:
+        fields, decoded = tuple(sorted(fields, key=lambda field: bool(field.counts))), []
+        kind = partial(
+            CarryingWorldModel, NextVector(layers, size, config.observation_model, fields, codec.actions.size)
+        )
     images = [field for field in codec.images if field.key in codec.decoded]
-    vectors = [field for field in codec.vectors if field.key in codec.decoded]
-    encoder = Encoder(layers, codec, config.encoder, recipe.image_encoder(codec.images) if codec.images else None)
-    return WorldModel(
+    image_encoder = recipe.image_encoder(codec.images) if codec.images else None
+    encoder = Encoder(layers, sum(field.size for field in fields), config.encoder, image_encoder)
+    return kind(
+        (StandardVectors if algo.standardize_vectors else Vectors)(fields),
+        ScaledRewards() if algo.scale_rewards else Rewards(),
         encoder,
-        RSSM(layers, config, recipe.core(), recipe.start(), encoder.size, recipe.prior_blocks, recipe.config.unimix),
-        Decoder(layers, size, vectors, config.observation_model, recipe.image_decoder(images) if images else None),
-        ScalarHead(layers, size, config.reward_model, recipe.two_hot),
+        RSSM(layers, size, config, recipe.core(), recipe.start(), encoder.size, recipe.prior_blocks, algo.unimix),
+        Decoder(
+            recipe.image_decoder(images) if images else None,
+            VectorDecoder(layers, size, config.observation_model, fields, decoded) if decoded else None,
+        ),
+        recipe.scalar_head(config.reward_model),
         recipe.continue_head(),
         LegalHead(layers, size, config.discount_model, sum(codec.actions.counts)) if codec.mask else None,
         recipe.loss_weights(),
-        recipe.config,
+        algo,
     )

@@ -42,21 +42,23 @@ class DreamerNetworks(nn.Module):
 
     def initial_memory(self, envs: int) -> Tensors:
         rssm = self.world_model.rssm
-        return {"h": rssm.zeros(envs, rssm.size.h), "z": rssm.zeros(envs, rssm.size.z)}
+        sizes = {"h": rssm.size.h, "z": rssm.size.z, "x": rssm.size.x}
+        return {name: rssm.zeros(envs, size) for name, size in sizes.items() if size}
 
     def act(self, memory: Tensors, row: Tensors, noise: Tensors | None) -> tuple[Tensor, Tensors]:
         latent_noise, action_noise = (noise["latent"], noise["action"]) if noise else (None, None)
-        state = self.world_model.observe_row(State(memory["h"], memory["z"]), row, latent_noise)
+        state = self.world_model.observe_row(State(**memory), row, latent_noise)
         action, _ = self.task.actor.decide(state, row.get("legal"), action_noise)
-        return action, {"h": state.h, "z": state.z.to_dense()}
+        return action, {name: getattr(state, name).to_dense() for name in memory}
 
     def dream(self, episode: Tensors, observed: int, generator: torch.Generator) -> Tensors:
         model = self.world_model
-        noise = model.rssm.noise(episode["is_first"].shape, generator)
-        states = [model.observe({key: value[:observed] for key, value in episode.items()}, noise[:observed]).states]
+        noise = model.imagination_noise(episode["is_first"].shape, generator)
+        seen = {key: value[:observed] for key, value in episode.items()}
+        states = [model.observe(seen, noise[:observed, :, : model.rssm.size.latents]).states]
         for action, step_noise in zip(episode["action"][observed:], noise[observed:], strict=True):
             states.append(model.imagine_step(states[-1].rows(slice(-1, None)), action, step_noise))
-        return model.decoder.predict(concatenate(states))
+        return model.predict(concatenate(states))
 
 
 def _saved_name(name: str) -> str:

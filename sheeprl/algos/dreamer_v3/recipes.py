@@ -7,7 +7,7 @@ from functools import partial
 
 from torch import nn
 
-from sheeprl.algos.dreamer_v3.behaviour.actor import Actor
+from sheeprl.algos.dreamer_v3.behaviour.actor import Actor, SquashedActor
 from sheeprl.algos.dreamer_v3.behaviour.actor_critic import ActorCritic, BehaviourWeights
 from sheeprl.algos.dreamer_v3.behaviour.imagination import Imagination, Reward
 from sheeprl.algos.dreamer_v3.model.cores import BlockCore, Core, DenseCore
@@ -15,13 +15,13 @@ from sheeprl.algos.dreamer_v3.model.decoder import BlockProjection, CentredSigmo
 from sheeprl.algos.dreamer_v3.model.encoder import ImageEncoder
 from sheeprl.algos.dreamer_v3.model.heads import ContinueHead, DiscountHead, ScalarHead
 from sheeprl.algos.dreamer_v3.model.observations import halvings
-from sheeprl.algos.dreamer_v3.model.rssm import PriorStart, ZeroStart, state_size
+from sheeprl.algos.dreamer_v3.model.rssm import PriorStart, ZeroStart
 from sheeprl.algos.dreamer_v3.model.world_model import LossWeights, WorldModel
 from sheeprl.algos.dreamer_v3.optimizers import OptimizerSpec
-from sheeprl.algos.dreamer_v3.state import StateLinear
-from sheeprl.config.algo import Algo2023, Algo2025, AlgoConfig, Optimized
+from sheeprl.algos.dreamer_v3.state import StateLinear, StateSize
+from sheeprl.config.algo import Algo2023, Algo2025, AlgoConfig, Optimized, TwoHotNetwork
 from sheeprl.config.targets import locate
-from sheeprl.envs.codec.actions import ActionCodec
+from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import ImageField
 from sheeprl.errors import UserError
 from sheeprl.nn.conv import PooledConv, StridedConv, TransposedConv, UpsampledConv
@@ -36,17 +36,26 @@ class Recipe(ABC):
     prior_blocks: int
     actor_output_scale: float
 
-    def __init__(self, config: AlgoConfig, actions: ActionCodec) -> None:
-        self.config, self.actions, self.size = config, actions, state_size(config.world_model)
+    def __init__(self, config: AlgoConfig, codec: Codec) -> None:
+        model, carried = config.world_model, sum(field.size for field in codec.vectors) * config.carry_vectors
+        self.size = StateSize(
+            model.recurrent_model.recurrent_state_size, model.stochastic_size, model.discrete_size, carried
+        )
+        self.config, self.actions, self.controls = config, codec.actions, codec.actions.size + carried
         self.layers = replace(self.base_layers, activation=locate(config.dense_act, "algo.dense_act"))
         self.conv_layers = replace(self.base_layers, activation=locate(config.cnn_act, "algo.cnn_act"))
 
     def actor_critic(self, model: WorldModel, reward: Reward, name: str | None = None) -> ActorCritic:
         """Only the task's has no name, and only its critic can learn from the rewards in the replay."""
-        actor = Actor(self.layers, self.size, self.config.actor, self.actions, self.actor_output_scale)
-        critic = ScalarHead(self.layers, self.size, self.config.critic, self.two_hot)
+        config, kind = self.config, SquashedActor if self.config.actor.squash else Actor
+        actor = kind(self.layers, self.size, config.actor, self.actions, self.actor_output_scale)
+        critic = self.scalar_head(config.critic)
         weights = self.behaviour_weights()._replace(replay=0.0) if name else self.behaviour_weights()
-        return ActorCritic(actor, critic, Imagination(model, reward, weights.reinforce < 1), self.config, weights, name)
+        imagination = Imagination(model, reward, weights.reinforce < 1, config.continue_gradient)
+        return ActorCritic(actor, critic, imagination, config, weights, name)
+
+    def scalar_head(self, shape: TwoHotNetwork) -> ScalarHead:
+        return ScalarHead(self.layers, self.size, shape, partial(self.two_hot, limit=self.config.two_hot_limit))
 
     @abstractmethod
     def core(self) -> Core: ...
@@ -80,7 +89,7 @@ class Recipe2023(Recipe):
     two_hot, prior_blocks, actor_output_scale = TwoHot, 1, 1.0
 
     def core(self) -> Core:
-        return DenseCore(self.layers, self.size, self.actions.size, self.config.world_model.recurrent_model.dense_units)
+        return DenseCore(self.layers, self.size, self.controls, self.config.world_model.recurrent_model.dense_units)
 
     def start(self) -> nn.Module:
         return PriorStart(self.size, self.config.world_model.learnable_initial_recurrent_state)
@@ -138,7 +147,7 @@ class Recipe2025(Recipe):
 
     def core(self) -> Core:
         shape = self.config.world_model.recurrent_model
-        return BlockCore(self.layers, self.size, self.actions.size, shape.hidden_size, shape.blocks)
+        return BlockCore(self.layers, self.size, self.controls, shape.hidden_size, shape.blocks)
 
     def start(self) -> nn.Module:
         return ZeroStart()
@@ -188,8 +197,8 @@ class Recipe2025(Recipe):
         return [depth * min(2 + stage, 4) for stage in range(halvings(fields[0].side))]
 
 
-def recipe_for(config: AlgoConfig, actions: ActionCodec) -> Recipe:
-    return Recipe2025(config, actions) if isinstance(config, Algo2025) else Recipe2023(config, actions)
+def recipe_for(config: AlgoConfig, codec: Codec) -> Recipe:
+    return Recipe2025(config, codec) if isinstance(config, Algo2025) else Recipe2023(config, codec)
 
 
 def _smallest_area(fields: Sequence[ImageField]) -> int:

@@ -16,22 +16,24 @@ from sheeprl.nn.shortcuts.slices import in_groups
 class State(NamedTuple):
     h: Tensor  # [N, recurrent size]
     z: OneHot
+    x: Tensor | None = None  # [N, vector size], in a model that carries the vector observation
 
     def features(self) -> Tensor:
         """[h, z] as one vector per row."""
         return torch.cat([self.h, self.z.to_dense()], -1)
 
     def detach(self) -> "State":
-        return State(self.h.detach(), self.z.detach())
+        return State._make(None if part is None else part.detach() for part in self)
 
     def rows(self, which: slice) -> "State":
-        return State(self.h[which], self.z[which])
+        return State._make(None if part is None else part[which] for part in self)
 
 
 class StateSize(NamedTuple):
     h: int
     latents: int
     classes: int
+    x: int = 0
 
     @property
     def z(self) -> int:
@@ -41,7 +43,8 @@ class StateSize(NamedTuple):
 def concatenate(states: Sequence[State]) -> State:
     if len(states) == 1:
         return states[0]
-    return State(torch.cat([state.h for state in states]), one_hot.concatenate([state.z for state in states]))
+    h, z, x = zip(*states, strict=True)
+    return State(torch.cat(h), one_hot.concatenate(z), None if x[0] is None else torch.cat(x))
 
 
 def over_steps(function: Callable[[State], Tensor], states: Sequence[State], outputs: int = 1) -> Tensor:
@@ -50,15 +53,18 @@ def over_steps(function: Callable[[State], Tensor], states: Sequence[State], out
 
 
 class StateLinear(nn.Module):
-    """A linear layer on [h, z]."""
+    """A linear layer on [h, z], and on x where the state has one."""
 
     def __init__(self, layers: LayerFactory, size: StateSize, outputs: int, bias: bool | None = None) -> None:
         super().__init__()
-        self.h = layers.linear(size.h, outputs, size.h + size.z, bias)
-        self.z = layers.one_hot_linear(size.z, outputs, size.h + size.z)
+        fan_in = size.h + size.z + size.x
+        self.h = layers.linear(size.h, outputs, fan_in, bias)
+        self.z = layers.one_hot_linear(size.z, outputs, fan_in)
+        self.x = layers.linear(size.x, outputs, fan_in, bias=False) if size.x else None
 
     def forward(self, state: State) -> Tensor:
-        return self.z(state.z, plus=self.h(state.h))
+        latent = self.z(state.z, plus=self.h(state.h))
+        return latent if self.x is None else self.x(state.x, plus=latent)
 
 
 class Head(nn.Module):

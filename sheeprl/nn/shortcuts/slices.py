@@ -14,13 +14,13 @@ IMAGE_FLOATS = 2**20  # the same for conv stacks, whose kernels need more work p
 
 def in_groups(steps: Sequence[Any], like: Tensor, units: int) -> list[Sequence[Any]]:
     """Consecutive steps, each with the rows of `like`, in groups to pass through layers this wide."""
-    size = max(1, CACHED_FLOATS // (len(like) * max(like.shape[1], units))) if switch.on_for(like) else len(steps)
+    size = max(1, CACHED_FLOATS // (len(like) * max(like.shape[1], units))) if _pays(like) else len(steps)
     return [steps[start : start + size] for start in range(0, len(steps), size)]
 
 
 def in_slices(function: Callable[[Tensor], Tensor], x: Tensor, floats_per_row: int) -> Tensor:
     """`function(x)`, a few rows at a time, given the size of its largest activation."""
-    if not switch.on_for(x):
+    if not _pays(x):
         return function(x)
     return torch.cat([function(rows) for rows in x.split(max(1, IMAGE_FLOATS // floats_per_row))])
 
@@ -32,9 +32,13 @@ def summed_in_slices(
 
     Each slice is back-propagated at once, so its activations are still in cache and are never all in memory.
     """
-    if not switch.on_for(x) or not x.requires_grad:
+    if not _pays(x) or not x.requires_grad:
         return loss(x, target)
     return _SummedInSlices.apply(loss, max(1, IMAGE_FLOATS // floats_per_row), x, target, *weights)
+
+
+def _pays(x: Tensor) -> bool:
+    return x.is_cpu and switch.is_on()
 
 
 class _SummedInSlices(torch.autograd.Function):
@@ -42,7 +46,7 @@ class _SummedInSlices(torch.autograd.Function):
     def forward(
         ctx: Any, loss: Callable[..., Tensor], rows: int, x: Tensor, target: Tensor, *weights: Tensor
     ) -> Tensor:
-        total, x_grads, weight_grads = x.new_zeros(()), [], [torch.zeros_like(weight) for weight in weights]
+        total, x_grads, weight_grads = torch.zeros(()), [], [torch.zeros_like(weight) for weight in weights]
         for x_rows, target_rows in zip(x.detach().split(rows), target.split(rows), strict=True):
             with torch.enable_grad():
                 value = loss(x_rows.requires_grad_(), target_rows)

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sheeprl.nn.device import product_dtype
+
 WeightGradient = Callable[[list[Any], Tensor], Tensor]  # from each step's input, and the gradient of all outputs
 
 
@@ -21,11 +23,14 @@ class Tape:
     ) -> None:
         """`shape` is that of all outputs: steps, rows, units."""
         self.inputs: list[Any] = []
+        self.weight = weight.detach().to(product_dtype(weight))
         self.terms = _AllSteps.apply(weight, bias, shape, weight_gradient, self.inputs).unbind()
 
-    def record(self, x: Any) -> Tensor:
+    def record(self, x: Any) -> tuple[Any, Tensor]:
+        """The input in the precision of the product, and this step's term."""
+        x = x.to(self.weight.dtype) if isinstance(x, Tensor) else x
         self.inputs.append(x.detach())
-        return self.terms[len(self.inputs) - 1]
+        return x, self.terms[len(self.inputs) - 1]
 
 
 class _AllSteps(torch.autograd.Function):
@@ -39,7 +44,8 @@ class _AllSteps(torch.autograd.Function):
         inputs: list[Any],
     ) -> Tensor:
         ctx.weight_gradient, ctx.inputs = weight_gradient, inputs
-        return (weight.new_zeros(shape[-1]) if bias is None else bias.clone()).expand(shape)
+        term = weight.new_zeros(shape[-1]) if bias is None else bias.clone()
+        return term.to(product_dtype(weight)).expand(shape)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -11,27 +11,16 @@ from torch._dynamo.exc import TorchDynamoException
 
 from sheeprl.algos import Agent
 from sheeprl.config.algo import Compile
-from sheeprl.errors import UserError
-from sheeprl.nn.device import Device
-from sheeprl.nn.ranks import Ranks
-from sheeprl.training.launching.cuda_graph import GraphedUpdate
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def compile_agent(agent: Agent, config: Compile, device: Device, ranks: Ranks) -> Iterator[None]:
+def compile_agent(agent: Agent, config: Compile) -> Iterator[None]:
     """Its steps are compiled when they are first called, which must be within the block."""
     torch.compiler.reset()  # an earlier run's variants would count against the limit on recompiles
     # Inductor's own CUDA graphs would be one per step function. Ours is one for the whole update.
     agent.compile(_Compiler("max-autotune-no-cudagraphs" if "max-autotune" in str(config.mode) else "default"))
-    if config.mode in ("reduce-overhead", "max-autotune"):
-        try:
-            if not device.is_cuda or ranks.count > 1:
-                raise UserError("that takes a single CUDA device")
-            agent.capture_update(GraphedUpdate)
-        except UserError as reason:
-            log.warning("The update is not replayed as a CUDA graph: %s.", reason)
     with torch._functorch.config.patch(donated_buffer=False):  # the actor's and critic's losses share one graph
         yield
 

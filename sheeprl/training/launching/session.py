@@ -22,6 +22,7 @@ from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import RunFolder
 from sheeprl.runs.lock import RunLocks
 from sheeprl.training.launching import announce, machine
+from sheeprl.training.launching.graphs import use_graph
 from sheeprl.training.loop.collector import Collector
 from sheeprl.training.loop.loop import Loop
 from sheeprl.training.loop.reporter import Reporter
@@ -90,7 +91,8 @@ class Session:
         if config.algo.compile.enabled:
             from sheeprl.training.launching.compiling import compile_agent  # the compiler takes seconds to import
 
-            self.cleanup.enter_context(compile_agent(agent, config.algo.compile, self.device, self.ranks))
+            self.cleanup.enter_context(compile_agent(agent, config.algo.compile))
+        use_graph(agent, config.algo, self.device, self.ranks)
         return agent
 
     def _assemble(self, folder: RunFolder, envs: Envs, agent: Agent, saved: Checkpoint | None) -> Loop:

@@ -23,8 +23,9 @@ class Rollout(NamedTuple):
 class Imagination:
     """The world as one actor-critic sees it. If `differentiable`, gradients flow back through the dynamics."""
 
-    def __init__(self, model: WorldModel, reward: Reward, differentiable: bool) -> None:
+    def __init__(self, model: WorldModel, reward: Reward, differentiable: bool, through_continues: bool) -> None:
         self.model, self.reward, self.differentiable = model, reward, differentiable
+        self.through_continues = differentiable and through_continues
 
     def step(
         self, actor: Actor, state: State, action_noise: Tensor, latent_noise: Tensor
@@ -38,7 +39,8 @@ class Imagination:
         """[H, N] for steps 1 to H, and [H + 1, N] for steps 0 to H."""
         with torch.set_grad_enabled(self.differentiable):
             rewards = self.reward(rollout.states, rollout.actions)
-        return rewards, self.model.continues.discounts(rollout.states, is_terminal)
+        with torch.set_grad_enabled(self.through_continues):
+            return rewards, self.model.continues.discounts(rollout.states, is_terminal)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3.model import observations
 from sheeprl.algos.dreamer_v3.model.encoder import MakeConv, conv_blocks
+from sheeprl.algos.dreamer_v3.model.scales import Vectors
 from sheeprl.algos.dreamer_v3.state import Head, State, StateSize
 from sheeprl.config.algo import Network
 from sheeprl.envs.codec.fields import ImageField, VectorField
@@ -14,7 +15,6 @@ from sheeprl.envs.rows import observation_key
 from sheeprl.nn.device import Tensors
 from sheeprl.nn.factory import LayerFactory
 from sheeprl.nn.shortcuts.slices import summed_in_slices
-from sheeprl.nn.two_hot import symexp
 
 
 class BlockProjection(nn.Module):
@@ -65,8 +65,9 @@ class ImageDecoder(nn.Module):
         self.convs = nn.Sequential(*before, *conv_blocks(layers, conv, channels), last, *after)
         self.largest_activation = (side // 2) ** 2 * channels[-1]
 
-    def forward(self, state: State) -> Tensor:
-        return self._image(self.projection(state))
+    def predict(self, state: State) -> Tensors:
+        images = observations.unscaled(self._image(self.projection(state))).split([f.channels for f in self.fields], -1)
+        return {observation_key(field.key): image for field, image in zip(self.fields, images, strict=True)}
 
     def loss(self, state: State, rows: Tensors) -> Tensor:
         """Squared error, summed over everything."""
@@ -80,34 +81,46 @@ class ImageDecoder(nn.Module):
         return (self._image(features) - observations.scaled(pixels)).square().sum()
 
 
-class Decoder(nn.Module):
+class VectorDecoder(Head):
+    """Predicts those of the joined `fields` whose keys are `decoded`."""
+
+    columns: Tensor
+
     def __init__(
         self,
         layers: LayerFactory,
         size: StateSize,
-        vectors: Sequence[VectorField],
         shape: Network,
-        image: ImageDecoder | None,
+        fields: Sequence[VectorField],
+        decoded: Sequence[str],
     ) -> None:
+        chosen = torch.tensor([field.key in decoded for field in fields for _ in range(field.size)])
+        super().__init__(layers, size, shape, int(chosen.sum()))
+        self.register_buffer("columns", chosen.nonzero().flatten(), persistent=False)
+        self.width, self.keys = len(chosen), [observation_key(field.key) for field in fields if field.key in decoded]
+
+    def loss(self, state: State, rows: Tensors) -> Tensor:
+        """Squared error, summed over everything."""
+        return (self(state) - rows["vector"].index_select(1, self.columns)).square().sum()
+
+    def predict(self, state: State, vectors: Vectors) -> Tensors:
+        restored = vectors.restored(
+            state.h.new_zeros(len(state.h), self.width).index_copy(1, self.columns, self(state))
+        )
+        return {key: restored[key] for key in self.keys}
+
+
+class Decoder(nn.Module):
+    def __init__(self, image: ImageDecoder | None, vector: VectorDecoder | None) -> None:
         super().__init__()
-        self.image, self.vector_fields = image, vectors
-        self.vector = Head(layers, size, shape, sum(field.size for field in vectors)) if vectors else None
+        self.image, self.vector = image, vector
 
     def loss(self, state: State, rows: Tensors) -> Tensor:
         """Squared error, summed over elements and averaged over the N rows."""
-        total = self.image.loss(state, rows) if self.image else state.h.new_zeros(())
-        if self.vector:
-            target = observations.squashed_vector(rows, self.vector_fields)
-            total = total + (self.vector(state) - target).square().sum()
-        return total / len(state.h)
+        errors = [part.loss(state, rows) for part in (self.image, self.vector) if part]
+        return sum(errors, state.h.new_zeros(())) / len(state.h)
 
-    def predict(self, state: State) -> Tensors:
+    def predict(self, state: State, vectors: Vectors) -> Tensors:
         """The decoded observations, in the form that rows have."""
-        parts: list[tuple[ImageField | VectorField, Tensor]] = []
-        if self.image:
-            images = observations.unscaled(self.image(state)).split([field.channels for field in self.image.fields], -1)
-            parts += zip(self.image.fields, images, strict=True)
-        if self.vector:
-            vectors = torch.split(symexp(self.vector(state)), [field.size for field in self.vector_fields], -1)
-            parts += zip(self.vector_fields, vectors, strict=True)
-        return {observation_key(field.key): value for field, value in parts}
+        images = self.image.predict(state) if self.image else {}
+        return images | (self.vector.predict(state, vectors) if self.vector else {})

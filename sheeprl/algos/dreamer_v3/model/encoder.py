@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3.model import observations
 from sheeprl.config.algo import Network
-from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import ImageField
 from sheeprl.nn.device import Tensors
 from sheeprl.nn.factory import LayerFactory
@@ -40,10 +39,9 @@ class ImageEncoder(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, layers: LayerFactory, codec: Codec, shape: Network, image: ImageEncoder | None) -> None:
+    def __init__(self, layers: LayerFactory, inputs: int, shape: Network, image: ImageEncoder | None) -> None:
         super().__init__()
-        self.image, self.vector_fields = image, codec.vectors
-        inputs = sum(field.size for field in codec.vectors)
+        self.image = image
         self.vector = layers.blocks(inputs, shape.dense_units, shape.mlp_layers) if inputs else None
         self.size = (image.size if image else 0) + (shape.dense_units if inputs else 0)
 
@@ -51,5 +49,5 @@ class Encoder(nn.Module):
         """N rows -> [N, size]."""
         parts = [self.image(rows)] if self.image else []
         if self.vector:
-            parts.append(self.vector(observations.squashed_vector(rows, self.vector_fields)))
+            parts.append(self.vector(rows["vector"]))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

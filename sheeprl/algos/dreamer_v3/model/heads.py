@@ -1,6 +1,6 @@
 """Predictions from the state: a number, whether the episode goes on, and which actions are legal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,9 @@ from sheeprl.nn.two_hot import TwoHot
 class ScalarHead(Head):
     """Gives two-hot logits, which start at zero so that an untrained reward or value is exactly 0."""
 
-    def __init__(self, layers: LayerFactory, size: StateSize, shape: TwoHotNetwork, two_hot: type[TwoHot]) -> None:
+    def __init__(
+        self, layers: LayerFactory, size: StateSize, shape: TwoHotNetwork, two_hot: Callable[[int], TwoHot]
+    ) -> None:
         super().__init__(layers, size, shape, shape.bins, scale=0.0)
         self.two_hot = two_hot(shape.bins)
 
@@ -45,7 +47,6 @@ class ContinueHead(Head):
         logit = self(state).squeeze(-1)
         return logit.sigmoid() if self.as_probability else (logit > 0).float()
 
-    @torch.no_grad()
     def discounts(self, states: Sequence[State], is_terminal: Tensor) -> Tensor:
         """[H + 1, N]: c_0, then gamma c_t. Their running product weighs the steps of imagination."""
         later = self.gamma * over_steps(self.predict, states[1:])
@@ -58,7 +59,6 @@ class DiscountHead(ContinueHead):
     def target(self, is_terminal: Tensor) -> Tensor:
         return self.gamma * ~is_terminal
 
-    @torch.no_grad()
     def discounts(self, states: Sequence[State], is_terminal: Tensor) -> Tensor:
         return over_steps(self.predict, states).view(len(states), -1)
 

@@ -1,14 +1,13 @@
-"""Observations as the networks see them. Acting, learning and the decoder's targets all come through here."""
+"""Images as the networks see them. Acting, learning and the decoder's targets all come through here."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from sheeprl.envs.codec.fields import ImageField, VectorField
+from sheeprl.envs.codec.fields import ImageField
 from sheeprl.envs.rows import observation_key
 from sheeprl.nn.device import Tensors
-from sheeprl.nn.two_hot import symlog
 
 _LEAST_SIDE = 4
 
@@ -25,10 +24,6 @@ def scaled(pixels: Tensor) -> Tensor:
 
 def unscaled(image: Tensor) -> Tensor:
     return ((image + 0.5) * 255).round().clamp(0, 255).to(torch.uint8)
-
-
-def squashed_vector(rows: Tensors, fields: Sequence[VectorField]) -> Tensor:
-    return symlog(torch.cat([rows[observation_key(field.key)] for field in fields], -1))
 
 
 def halvings(side: int) -> int:

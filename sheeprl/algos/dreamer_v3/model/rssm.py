@@ -37,6 +37,7 @@ class RSSM(nn.Module):
     def __init__(
         self,
         layers: LayerFactory,
+        size: StateSize,
         config: WorldModelConfig,
         core: Core,
         start: nn.Module,
@@ -45,8 +46,7 @@ class RSSM(nn.Module):
         unimix: float,
     ) -> None:
         super().__init__()
-        self.size = size = state_size(config)
-        self.core, self.start, self.unimix = core, start, unimix
+        self.size, self.core, self.start, self.unimix = size, core, start, unimix
         units = config.transition_model.hidden_size
         self.prior_logits = nn.Sequential(
             layers.linear(size.h, units), *layers.rest_of_mlp(units, prior_blocks, size.z)
@@ -131,7 +131,3 @@ class RSSM(nn.Module):
 
     def _probabilities(self, logits: Tensor) -> Tensor:
         return mixed_softmax(logits.unflatten(1, (self.size.latents, self.size.classes)), self.unimix)
-
-
-def state_size(config: WorldModelConfig) -> StateSize:
-    return StateSize(config.recurrent_model.recurrent_state_size, config.stochastic_size, config.discrete_size)

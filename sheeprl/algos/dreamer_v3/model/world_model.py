@@ -1,6 +1,6 @@
 """The world model and its loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +11,7 @@ from sheeprl.algos.dreamer_v3.model.decoder import Decoder
 from sheeprl.algos.dreamer_v3.model.encoder import Encoder
 from sheeprl.algos.dreamer_v3.model.heads import ContinueHead, LegalHead, ScalarHead
 from sheeprl.algos.dreamer_v3.model.rssm import RSSM
+from sheeprl.algos.dreamer_v3.model.scales import Rewards, Vectors
 from sheeprl.algos.dreamer_v3.part import Losses, Observed, Part, flat_rows
 from sheeprl.algos.dreamer_v3.state import State, over_steps
 from sheeprl.config.algo import AlgoConfig
@@ -41,6 +42,8 @@ def balanced_kl(posterior: Tensor, prior: Tensor, weights: LossWeights) -> tuple
 class WorldModel(Part):
     def __init__(
         self,
+        vectors: Vectors,
+        rewards: Rewards,
         encoder: Encoder,
         rssm: RSSM,
         decoder: Decoder,
@@ -51,6 +54,7 @@ class WorldModel(Part):
         config: AlgoConfig,
     ) -> None:
         super().__init__()
+        self.vectors, self.rewards = vectors, rewards
         self.encoder, self.rssm, self.decoder = encoder, rssm, decoder
         self.reward, self.continues, self.legal = reward, continues, legal
         self.weights, self.config = weights, config
@@ -62,27 +66,55 @@ class WorldModel(Part):
     def noise(self, generator: torch.Generator) -> Tensors:
         return {"posterior": self.rssm.noise((self.config.window, self.config.per_rank_batch_size), generator)}
 
+    def update_scales(self, batch: Tensors, ranks: Ranks) -> None:
+        self.vectors.update(batch, ranks)
+        self.rewards.update(batch, ranks)
+
+    def inputs(self, batch: Tensors, before: State | None) -> Tensors:
+        """For [T, B] rows, the `vector` that the encoder reads and the `control` that drives the core."""
+        return {"vector": self.vectors(batch), "control": batch["action"]}
+
     def observe_row(self, state: State, row: Tensors, noise: Tensor | None) -> State:
         """The state after one more row of each env."""
+        row = row | flat_rows(self.inputs({key: value.unsqueeze(0) for key, value in row.items()}, state))
         rssm, is_first = self.rssm, row["is_first"].unsqueeze(-1)
-        action, evidence = rssm.core.action(row["action"] * ~is_first), rssm.posterior_from_embedding(self.encoder(row))
-        return rssm.observe_step(state, action, is_first, rssm.start(rssm), evidence, noise)[0]
+        control, evidence = (
+            rssm.core.action(row["control"] * ~is_first),
+            rssm.posterior_from_embedding(self.encoder(row)),
+        )
+        return rssm.observe_step(state, control, is_first, rssm.start(rssm), evidence, noise)[0]._replace(
+            x=row.get("x")
+        )
 
     def observe(self, batch: Tensors, noise: Tensor, before: State | None = None) -> Observed:
-        embedding = self.encoder(flat_rows(batch))
-        return Observed(batch, *self.rssm.observe(embedding, batch["action"], batch["is_first"], noise, before))
+        batch = batch | self.inputs(batch, before)
+        rows, latent = flat_rows(batch), before and State(before.h, before.z)
+        states, posterior = self.rssm.observe(self.encoder(rows), batch["control"], batch["is_first"], noise, latent)
+        return Observed(batch, states._replace(x=rows.get("x")), posterior)
 
-    def observe_batch(self, batch: Tensors, noise: Tensors) -> Observed:
+    def observe_batch(self, batch: Tensors, noise: Tensors, ranks: Ranks) -> Observed:
         """An update's batch, whose first `replay_context` rows only warm the state up."""
-        context, before = self.config.replay_context, None
+        self.update_scales(batch, ranks)
+        batch, context, before = batch | {"reward": self.rewards(batch["reward"])}, self.config.replay_context, None
         if context:
             with torch.no_grad():
                 warm = self.observe({key: x[:context] for key, x in batch.items()}, noise["posterior"][:context])
             before = warm.states.rows(slice(-batch["is_first"].shape[1], None))
         return self.observe({key: x[context:] for key, x in batch.items()}, noise["posterior"][context:], before)
 
+    def repeated_in_imagination(self) -> Iterator[nn.Module]:
+        unused = {*self.encoder.modules(), *self.decoder.modules()}
+        return (module for module in self.modules() if module not in unused)
+
+    def imagination_noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+        return self.rssm.noise(shape, generator)
+
     def imagine_step(self, state: State, action: Tensor, noise: Tensor | None) -> State:
         return self.rssm.imagine_step(state, action, noise)
+
+    def predict(self, states: State) -> Tensors:
+        """The observations that states stand for, in the form that rows have."""
+        return self.decoder.predict(states, self.vectors)
 
     def imagined_rewards(self, states: Sequence[State], actions: Sequence[Tensor]) -> Tensor:
         """The task's reward: [H, N], for reaching each state after the first."""
@@ -90,8 +122,11 @@ class WorldModel(Part):
 
     def losses(self, observed: Observed, noise: Tensors, ranks: Ranks) -> Losses:
         states, rows = observed.states, observed.rows
-        loss, metrics = self.add_state_losses(self.decoder.loss(states, rows), states, observed.posterior, rows)
-        return Losses({"world_model": loss}, metrics)
+        loss, metrics = self.add_state_losses(self.observation_loss(observed), states, observed.posterior, rows)
+        return Losses({"world_model": loss}, metrics | self.rewards.metrics())
+
+    def observation_loss(self, observed: Observed) -> Tensor:
+        return self.decoder.loss(observed.states, observed.rows)
 
     def _add_state_losses(
         self, observation: Tensor, states: State, posterior: Tensor, rows: Tensors

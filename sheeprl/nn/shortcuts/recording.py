@@ -1,0 +1,128 @@
+"""Recording the kernels that a function runs, to run them again without it: the CPU's counterpart of a CUDA graph.
+
+A small model spends a third of its time between kernels, in Python, autograd and the making of views. A replay makes
+the same calls on the same shapes and strides, so it gives the same bits.
+"""
+
+from collections.abc import Callable
+from operator import getitem
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, fx
+from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from sheeprl.nn.shortcuts import switch
+
+# Torch's Python functions cost a third of what `torch.ops` does per call. These take the operator's own arguments.
+_FUNCTIONS = (
+    "add addcmul addmm asinh baddbmm bmm cat clamp cumsum div exp gather lerp log mm mul native_layer_norm neg pow "
+    "reciprocal relu searchsorted sigmoid sqrt stack sub sum tanh where _log_softmax _softmax _softmax_backward_data"
+)
+_METHODS = "add_ copy_ div_ fill_ mul_ scatter_ sigmoid_ sub_"
+_CALLS: dict[str, Any] = {name: getattr(torch, name) for name in _FUNCTIONS.split()}
+_CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch.nn.functional.silu}
+_ARITHMETIC = {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_"}
+
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides, offset
+
+
+def record(function: Callable[[], Any]) -> Callable[[], Any]:
+    """Call `function` once. The result does the same again, with whatever is then in the tensors that it found."""
+    with _Recorder() as recorder:
+        result = function()
+    outputs, structure = tree_flatten(result)
+    kernels, found = recorder.finish(outputs)
+
+    def replay() -> Any:
+        with torch.inference_mode(), torch.autocast("cpu", enabled=False):  # its casts are among the kernels
+            return tree_unflatten(kernels(*found), structure)
+
+    return replay
+
+
+class Recorded:
+    """A function from dicts of tensors, or None, that changes nothing. On a CPU it is recorded once for each shape."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.replays: dict[Any, tuple[list[Tensor], Callable[[], Any]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recorded, (self.function,)  # a copy's recordings would run on this one's tensors
+
+    def __call__(self, *inputs: dict[str, Tensor] | None) -> Any:
+        given = [x for tensors in inputs if tensors for x in tensors.values()]
+        if not switch.on_for(given[0]):
+            return self.function(*inputs)
+        kind = tuple(tensors and tuple((key, x.shape) for key, x in tensors.items()) for tensors in inputs)
+        if kind not in self.replays:
+            fixed = [tensors and {key: x.clone() for key, x in tensors.items()} for tensors in inputs]
+            flat = [x for tensors in fixed if tensors for x in tensors.values()]
+            self.replays[kind] = flat, record(lambda: self.function(*fixed))
+        flat, replay = self.replays[kind]
+        torch._foreach_copy_(flat, given)
+        return replay()
+
+
+class _Recorder(TorchDispatchMode):
+    """Tensors are known by their storage, so any chain of views becomes at most one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.graph = fx.Graph()
+        self.made: WeakKeyDictionary[Any, dict[Geometry, fx.Node]] = WeakKeyDictionary()
+        self.found: dict[Any, tuple[fx.Node, Tensor]] = {}
+        self.changing: set[fx.Node] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing here is compiled, and the guard against that would import the compiler
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in operator.tags:
+            raise RuntimeError(f"{operator} reads a value, which the next call may find changed")
+        result = operator(*args, **kwargs or {})
+        given = [x.untyped_storage() for x in args if isinstance(x, Tensor)]
+        outputs = enumerate(result if isinstance(result, tuple | list) else [result])
+        new = {index: x for index, x in outputs if isinstance(x, Tensor) and x.untyped_storage() not in given}
+        if operator._schema.is_mutable and torch.Tag.inplace_view not in operator.tags:
+            self.changing.add(self._call(operator, args, kwargs or {}))
+        elif new:
+            node = self._call(operator, args, kwargs or {})
+            for index, x in new.items():
+                own = node if x is result else self.graph.call_function(getitem, (node, index))
+                self.made[x.untyped_storage()] = {_geometry(x): own}
+        return result
+
+    def finish(self, outputs: list[Tensor]) -> tuple[Callable[..., list[Tensor]], list[Tensor]]:
+        """The function, which leaves out what nothing uses and frees each tensor after its last use; and its inputs."""
+        self.graph.output([self.graph.call_function(torch.clone, (self._node(x),)) for x in outputs])
+        self.graph.eliminate_dead_code(lambda node: node.op != "call_function" or node in self.changing)
+        return fx.GraphModule({}, self.graph).forward, [tensor for _, tensor in self.found.values()]
+
+    def _call(self, operator: Any, args: Any, kwargs: Any) -> fx.Node:
+        name = operator._opname
+        if name in _ARITHMETIC and not isinstance(args[1], Tensor) and args[0].dtype == torch.float32:
+            args = (args[0], torch.tensor(args[1], dtype=torch.float32), *args[2:])  # or each call would convert it
+        return self.graph.call_function(_CALLS.get(name, operator), *map_aggregate((args, kwargs), self._node))
+
+    def _node(self, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        storage, geometry = x.untyped_storage(), _geometry(x)
+        if (views := self.made.get(storage)) is not None:
+            if geometry not in views:
+                views[geometry] = self.graph.call_function(torch.as_strided, (next(iter(views.values())), *geometry))
+            return views[geometry]
+        key = (storage, x.dtype, geometry)
+        if key not in self.found:
+            self.found[key] = self.graph.placeholder(f"found_{len(self.found)}"), x.detach()
+        return self.found[key][0]
+
+
+def _geometry(x: Tensor) -> Geometry:
+    return tuple(x.shape), x.stride(), int(x.storage_offset())

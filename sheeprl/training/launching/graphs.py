@@ -1,0 +1,126 @@
+"""Replaying a whole update as one graph of kernels, which spares the cost of calling thousands of them from Python."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from sheeprl.algos import Agent
+from sheeprl.config.algo import AlgoConfig
+from sheeprl.errors import UserError
+from sheeprl.nn.device import Device, Tensors
+from sheeprl.nn.ranks import Ranks
+from sheeprl.nn.shortcuts.recording import record
+
+log = logging.getLogger(__name__)
+
+Capture = Callable[[Callable[[], Tensors]], Callable[[], Tensors]]
+
+_WARM_UPS = 3
+_TOLERANCE = 0.05  # of the update's own size, where CUDA's kernels sum in no fixed order
+_MOST_CPU_PARAMETERS = 5_000_000  # beyond this a CPU's time is in the kernels
+
+
+def use_graph(agent: Agent, config: AlgoConfig, device: Device, ranks: Ranks) -> None:
+    """Wherever it can pay. Only a graph that `algo.compile.mode` asks for is missed aloud."""
+    asked = config.compile.enabled and config.compile.mode in ("reduce-overhead", "max-autotune")
+    small = not config.compile.enabled and agent.parameter_count <= _MOST_CPU_PARAMETERS
+    if not (asked or config.capture_graph):
+        return
+    try:
+        if ranks.count > 1 or not (device.is_cuda or small):
+            raise UserError("that takes a single CUDA device")
+        exact = not device.is_cuda or torch.are_deterministic_algorithms_enabled()
+        capture = capture_on_cuda if device.is_cuda else record
+        agent.capture_update(partial(GraphedUpdate, capture=capture, tolerance=0 if exact else _TOLERANCE))
+    except UserError as reason:
+        log.log(logging.WARNING if asked else logging.DEBUG, "The update is not replayed as a graph: %s.", reason)
+
+
+def capture_on_cuda(update: Callable[[], Tensors]) -> Callable[[], Tensors]:
+    own, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(own)
+    try:
+        with torch.cuda.stream(side):
+            for _ in range(_WARM_UPS):
+                update()
+        with torch.cuda.graph(graph, stream=side):
+            outputs = update()
+    finally:
+        torch.cuda.set_stream(own)  # a capture that is invalidated leaves its own stream current
+        own.wait_stream(side)
+
+    def replay() -> Tensors:
+        graph.replay()
+        return dict(zip(outputs, torch.stack(list(outputs.values())).unbind(), strict=True))  # the next overwrites them
+
+    return replay
+
+
+class GraphedUpdate:
+    """Stands in for `update`, which draws no random numbers and changes nothing but `state`.
+
+    Updates are ordinary until one after the first has moved the weights. The graph is then captured on the first one's
+    inputs, and must repeat that later update: so a replay that reads stale inputs, or moves nothing, is found out.
+    """
+
+    def __init__(self, update: Callable[..., Tensors], state: list[Tensor], capture: Capture, tolerance: float) -> None:
+        self.update, self.state, self.capture, self.tolerance = update, state, capture, tolerance
+        self.inputs: list[Tensors] = []
+        self.next_call: Callable[..., Tensors] = self._first
+
+    def __call__(self, *inputs: Tensors) -> Tensors:
+        return self.next_call(*inputs)
+
+    def _first(self, *inputs: Tensors) -> Tensors:
+        self.inputs = [{key: value.clone() for key, value in tensors.items()} for tensors in inputs]
+        self.next_call = self._update_and_capture
+        return self.update(*inputs)
+
+    def _update_and_capture(self, *inputs: Tensors) -> Tensors:
+        before, outputs, after = self._copy(), self.update(*inputs), self._copy()
+        if not self._distances(before, after)[0]:
+            return outputs
+        try:
+            replay = partial(self._replay, self.capture(lambda: self.update(*self.inputs)))
+            self._restore(before)
+            if not self._agrees(replay(*inputs), outputs, before, after):
+                raise RuntimeError("its replay differs from an ordinary update")
+            self.next_call = replay
+        except RuntimeError as error:
+            cause = error.__context__ or error  # torch reports a broken capture only as it ends it
+            log.warning("The update is not replayed as a graph: %s.", str(cause).strip().partition("\n")[0])
+            self.next_call = self.update
+            for tensor in self.state:
+                tensor.grad = None  # an update may have been cut short
+        self._restore(after)
+        return outputs
+
+    def _replay(self, graph: Callable[[], Tensors], *inputs: Tensors) -> Tensors:
+        for fixed, given in zip(self.inputs, inputs, strict=True):
+            for key, value in given.items():
+                fixed[key].copy_(value)
+        return graph()
+
+    def _agrees(self, replayed: Tensors, outputs: Tensors, before: list[Tensor], after: list[Tensor]) -> bool:
+        missed, moved = self._distances(self._copy(), after), self._distances(before, after)
+        close = (
+            torch.isclose(replayed[tag], x, self.tolerance, self.tolerance / 50, True) for tag, x in outputs.items()
+        )
+        return all(close) and bool((missed <= self.tolerance * moved).all())
+
+    def _distances(self, a: list[Tensor], b: list[Tensor]) -> Tensor:
+        """Over the weights, the moments and the counters, each apart, as one kind would swamp another."""
+        squares = torch.zeros(3, dtype=torch.float64)
+        for own, x, y in zip(self.state, a, b, strict=True):
+            squares[0 if isinstance(own, nn.Parameter) else 1 if own.ndim else 2] += (x - y).double().square().sum()
+        return squares.sqrt()
+
+    def _copy(self) -> list[Tensor]:
+        return [tensor.detach().to("cpu", copy=True) for tensor in self.state]
+
+    def _restore(self, values: list[Tensor]) -> None:
+        for tensor, value in zip(self.state, values, strict=True):
+            tensor.detach().copy_(value)

@@ -1,0 +1,126 @@
+"""The update as one graph: recorded on the CPU, and with stand-ins for a CUDA capture that goes wrong."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from gymnasium.spaces import Dict
+
+import sheeprl
+from sheeprl.nn.device import Device
+from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.shortcuts.recording import record
+from sheeprl.training.launching import graphs
+from sheeprl.training.launching.graphs import GraphedUpdate
+from tests.support import tiny
+
+
+def rerun(update):
+    """Like a capture, it disturbs the state."""
+    update()
+    return update
+
+
+def invalidated(update):
+    update()
+    try:
+        raise RuntimeError("operation not permitted when stream is capturing")
+    finally:
+        raise RuntimeError("capture_end failed")
+
+
+def graphed_and_plain(capture, tolerance, *overrides, **options):
+    (plain, batch), (graphed, _) = (tiny.agent_and_batch(*overrides, **options) for _ in range(2))
+    graphed.capture_update(partial(GraphedUpdate, capture=partial(capture, graphed), tolerance=tolerance))
+    return graphed, plain, batch
+
+
+def assert_same_updates(graphed, plain, batch, updates=4):
+    batches = [batch | {"reward": batch["reward"] * (-1) ** number} for number in range(updates)]
+    ours, theirs = ([agent.update(b) for b in batches] for agent in (graphed, plain))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
+    assert tiny.same_weights(tiny.weights(graphed), tiny.weights(plain))
+
+
+def with_a_stale_input(agent, update):
+    fixed = agent.update_step.inputs[0]["reward"]
+    captured = fixed.clone()
+    return lambda: (fixed.copy_(captured), update())[1]
+
+
+def moving_no_weight(agent, update):
+    def replay():
+        weights, outputs = tiny.weights(agent)["agent"], update()
+        agent.networks.load_weights(weights)
+        return outputs
+
+    return replay
+
+
+@pytest.mark.parametrize(
+    ("capture", "warning"),
+    [
+        (lambda _, update: rerun(update), ""),
+        (lambda _, update: invalidated(update), "not permitted"),
+        (with_a_stale_input, "differs"),
+        (moving_no_weight, "differs"),
+    ],
+    ids=["sound", "invalidated", "stale input", "moves no weight"],
+)
+def test_a_graph_is_checked_before_use_and_that_leaves_no_trace(capture, warning, recipe, caplog):
+    assert_same_updates(*graphed_and_plain(capture, graphs._TOLERANCE, recipe=recipe))
+    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+
+
+def test_the_check_waits_for_an_update_that_is_not_skipped(caplog):
+    """Under float16 the first ones overflow, and a graph that does nothing would agree with them."""
+    graphed, plain, batch = graphed_and_plain(moving_no_weight, 0.05, device=Device(tiny.CPU, torch.float16))
+    for agent in (graphed, plain):
+        agent.optimizers.steps["world_model"].loss_scale.fill_(2.0**22)
+    assert_same_updates(graphed, plain, batch, updates=3)
+    assert not caplog.text
+    assert_same_updates(graphed, plain, batch, updates=14)
+    assert "differs" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "dtype", "overrides"),
+    [
+        (Dict(rgb=tiny.IMAGE, state=tiny.VECTOR), "continuous", torch.float32, ["algo.world_model.discrete_size=16"]),
+        pytest.param(tiny.MASKED, "mixed", torch.bfloat16, [], marks=pytest.mark.slow),
+    ],
+)
+def test_a_recorded_update_gives_the_same_bits_without_running_the_model(
+    observation, action, dtype, overrides, recipe, monkeypatch, caplog
+):
+    options = {"recipe": recipe, "observation": observation, "action": action, "device": Device(tiny.CPU, dtype)}
+    graphed, plain, batch = graphed_and_plain(lambda _, update: record(update), 0, *overrides, **options)
+    assert_same_updates(graphed, plain, batch, updates=2)
+    monkeypatch.setattr(graphed.networks.world_model, "observe_batch", None)
+    assert_same_updates(graphed, plain, batch, updates=2)
+    assert not caplog.text
+
+
+def test_a_function_that_reads_a_value_is_not_recorded():
+    with pytest.raises(RuntimeError, match="reads a value"):
+        record(lambda: torch.ones(int(torch.ones(()))))
+
+
+def test_a_run_with_a_graph_resumes_to_the_run_without_one(interrupted, monkeypatch):
+    recorded = []
+    monkeypatch.setattr(graphs, "record", lambda update: recorded.append(update) or record(update))
+    tiny.assert_same_run(tiny.resume(interrupted(4, "algo.capture_graph=True")), tiny.train())
+    assert len(recorded) == 2
+
+
+def test_recorded_acting_equals_plain_acting_also_in_a_copy_of_the_policy():
+    policy = sheeprl.load(tiny.train("env.id=Pendulum-v1", "algo.total_steps=24"))
+
+    def actions(policy):
+        policy.reset(seed=0)
+        return [policy([0.1 * step, 1, -step]).item() for step in range(4)]
+
+    with switch.turned_off():
+        plain = actions(policy)
+    assert len(set(plain)) == 4 and actions(policy) == actions(copy.deepcopy(policy)) == plain
