@@ -45,6 +45,12 @@ class Agent(Protocol):
     @property
     def parameter_count(self) -> int: ...
 
+    def derived_from_spaces(self) -> list[str]:
+        """Lines for the summary."""
+
+    def derived_from_data(self) -> list[str]:
+        """The scales that its updates have found so far, in words."""
+
     def act(self, state: Tensors | None, row: Arrays) -> tuple[np.ndarray, Tensors]:
         """`state` is None, or what the last call returned."""
 

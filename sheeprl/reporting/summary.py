@@ -22,7 +22,7 @@ class Resources:
 
 
 def summary(
-    config: Config, codec: Codec, device: Device, resources: Resources, parameters: int, updates: int, folder: Path
+    config: Config, codec: Codec, device: Device, resources: Resources, agent: list[str], updates: int, folder: Path
 ) -> Text:
     algo, env = config.algo, config.env
     ranks = resources.ranks
@@ -35,13 +35,17 @@ def summary(
         ("Folder", str(folder)),
         ("Device", where + f", {ranks} ranks" * (ranks > 1) + ", compiled" * algo.compile.enabled),
         ("Env", f"{env.id} x {env.num_envs * ranks}, {stepping}"),
-        *(("Observation" if index == 0 else "", text) for index, text in enumerate(observations)),
+        *_labelled("Observation", observations),
         ("Action", codec.actions.describe() + f", masked by {env.action_mask_key}" * bool(codec.mask)),
-        ("Agent", f"{algo.name}, {parameters:,} parameters"),
+        *_labelled("Agent", agent),
         ("Plan", f"{algo.total_steps:,} steps, {_count(updates, 'update')} of {batch}"),
         ("Replay", f"grows to {decimal(resources.replay_bytes)} {place}, of {decimal(free)} free"),
     ]
     return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), text) for label, text in lines)
+
+
+def _labelled(label: str, lines: list[str]) -> list[tuple[str, str]]:
+    return [("" if index else label, line) for index, line in enumerate(lines)]
 
 
 def _count(number: int, noun: str) -> str:

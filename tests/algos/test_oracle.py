@@ -4,12 +4,13 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Discrete
 
 from sheeprl.nn.optimizer_step import OptimizerStep
 from sheeprl.nn.shortcuts import slices, switch
 from tests.support import tiny
 from tests.support.oracle import Oracle
+from tests.support.small_oracle import SmallOracle
 
 BOTH = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR)
 LOOKUP = "algo.world_model.discrete_size=16"  # from this size on, a layer on z is a lookup
@@ -26,6 +27,12 @@ CASES = {
     "laptop options": (
         *("2023", tiny.VECTOR, "continuous", 0),
         ["algo.continue_as_probability=True", "algo.loss_scales={observation:7,replay_value:0.3}"],
+    ),
+    "small": ("small", tiny.VECTOR, "continuous", 0, []),
+    "small, discrete": ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "discrete", 1, [LOOKUP]),
+    "small, everything": (
+        *("small", Dict(rgb=tiny.IMAGE, tile=Discrete(3), state=tiny.VECTOR), "mixed", 0.3),
+        ["algo.actor.objective_mix=0.3", "algo.replay_context=2", "algo.loss_scales.replay_value=0.3"],
     ),
     "2025 discrete": ("2025", tiny.VECTOR, "discrete", 1, [LOOKUP, "algo.mlp_layers=3"]),
     "2025 pixels": ("2025", BOTH, "continuous", 1, []),
@@ -49,7 +56,7 @@ def shortcuts(request):
 @pytest.mark.parametrize("case", CASES)
 def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatch):
     recipe, observation, action, mix, overrides = CASES[case]
-    overrides = SENSITIVE + overrides + (UNCLIPPED if recipe == "2023" else [])
+    overrides = SENSITIVE + overrides + (UNCLIPPED if recipe != "2025" else [])
     agent, arrays = tiny.agent_and_batch(*overrides, recipe=recipe, observation=observation, action=action)
     tame_outer_bins(agent)
     monkeypatch.setattr(slices, "IMAGE_FLOATS", 4096)  # several slices
@@ -59,19 +66,20 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
     metrics = agent.learn(batch, noise)
 
     counts, continuous = {"discrete": ([3], 0), "continuous": ([], 2), "mixed": ([2, 3], 1)}[action]
-    model = behaviour = Oracle(before, agent.config, counts, continuous)
+    plain = SmallOracle if recipe == "small" else Oracle
+    model = behaviour = plain(before, agent.config, counts, continuous)
     model_loss, states = model.model_loss(batch, noise["posterior"])
-    if recipe == "2023":  # imagination uses the world model after its step
+    if recipe != "2025":  # imagination uses the world model after its step
         stepped = {name: x for name, x in tiny.weights(agent)["agent"].items() if name.startswith("world_model")}
-        behaviour = Oracle(before | stepped, agent.config, counts, continuous)
+        behaviour = plain(before | stepped, agent.config, counts, continuous)
     actor_loss, critic_loss = behaviour.behaviour_losses(states, batch, noise, mix)
     losses = {"world_model": model_loss, "actor": actor_loss, "critic": critic_loss}
     for tag, loss in zip(("world_model", "policy", "value"), losses.values(), strict=True):
         torch.testing.assert_close(metrics[f"Loss/{tag}_loss"], loss.detach(), rtol=1e-4, atol=1e-5)
-    assert gradients.keys() == {name for name in before if not name.startswith("slow_critic")}
+    assert gradients.keys() == {name for name in before.keys() - agent.statistics if not name.startswith("slow_critic")}
     for name, gradient in gradients.items():
         network = name.partition(".")[0]
-        loss = losses[network] if recipe == "2023" else sum(losses.values())
+        loss = losses[network] if recipe != "2025" else sum(losses.values())
         weight = (model if network == "world_model" else behaviour).w[name]
         (expected,) = torch.autograd.grad(loss, weight, retain_graph=True)
         assert (gradient - expected).norm() <= 1e-3 * expected.norm() + 1e-7, name
@@ -81,7 +89,7 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
 def tame_outer_bins(agent):
     """Random logits would predict values near e^20, which drown every other term."""
     networks = agent.networks
-    for head in (networks.world_model.reward, networks.task.critic, networks.task.slow_critic):
+    for head in filter(None, (networks.world_model.reward, networks.task.critic, networks.task.slow_critic)):
         head.rest[-1].bias.data -= 2 * torch.linspace(-20, 20, 15).abs() * (agent.config.name == "dreamer_v3_5")
 
 

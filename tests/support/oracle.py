@@ -55,10 +55,13 @@ class Oracle:
         return x
 
     def head(self, state, name):
-        return self.chain(self.linear(state, f"{name}.first.h", f"{name}.first.z"), f"{name}.rest")
+        return self.chain(self.project(state, f"{name}.first"), f"{name}.rest")
+
+    def project(self, state, name):
+        return self.linear(state, f"{name}.h", f"{name}.z")
 
     def bins(self, logits):
-        even = torch.linspace(-20, 20, logits.shape[-1], dtype=torch.float64)
+        even = self.config.two_hot_limit * torch.linspace(-1, 1, logits.shape[-1], dtype=torch.float64)
         return symexp(even) if self.new else even
 
     def scalar(self, state, name):
@@ -85,7 +88,7 @@ class Oracle:
         parts = (
             [] if image is None else [self.chain(image / 255 - 0.5, "world_model.encoder.image.convs", conv).flatten(1)]
         )
-        parts += [] if vector is None else [self.chain(symlog(vector), "world_model.encoder.vector")]
+        parts += [] if vector is None else [self.chain(vector, "world_model.encoder.vector")]
         return torch.cat(parts, -1)
 
     def image_error(self, state, image):
@@ -103,7 +106,7 @@ class Oracle:
             x = torch.cat([group.reshape(len(h), 4, 4, -1) for group in groups], -1)
             x = x + self.chain(z, f"{name}.projection.from_z").reshape(x.shape)
             return (self.chain(x, f"{name}.convs", conv).sigmoid() - image / 255).square().sum((1, 2, 3))
-        x = self.linear(state, f"{name}.projection.h", f"{name}.projection.z").reshape(len(state), 4, 4, -1)
+        x = self.project(state, f"{name}.projection").reshape(len(state), 4, 4, -1)
         return (self.chain(x, f"{name}.convs", conv) - (image / 255 - 0.5)).square().sum((1, 2, 3))
 
     def split(self, state):
@@ -158,7 +161,7 @@ class Oracle:
         for t in range(config.window):
             row = {key: value[t].float() for key, value in batch.items()}
             vectors = [value for key, value in row.items() if key.startswith("obs/") and value.ndim == 2]
-            image, vector = row.get("obs/rgb"), torch.cat(vectors, -1) if vectors else None
+            image, vector = row.get("obs/rgb"), symlog(torch.cat(vectors, -1)) if vectors else None
             first = (batch["is_first"][t] | (t == 0))[:, None]
             h = self.core(torch.where(first, self.initial(), state), torch.where(first, 0, row["action"]))
             q, p = self.posterior(h, self.encode(image, vector)), self.prior(h)
@@ -168,7 +171,7 @@ class Oracle:
                 continue
             error = 0 if image is None else self.image_error(state, image)
             if vector is not None:
-                error = error + (self.head(state, "world_model.decoder.vector") - symlog(vector)).square().sum(-1)
+                error = error + (self.head(state, "world_model.decoder.vector") - vector).square().sum(-1)
             goes_on = (1 - row["is_terminal"]) * (config.gamma if self.new else 1)
             continues = Bernoulli(logits=self.head(state, "world_model.continues")[:, 0], validate_args=False)
             dynamics = kl_divergence(Categorical(q.detach()), Categorical(p)).sum(-1).clamp(min=model.kl_free_nats)
@@ -205,11 +208,22 @@ class Oracle:
             log_prob = log_prob + Categorical(probs).log_prob(parts[-1].argmax(-1))
             entropy = entropy + Categorical(probs).entropy()
         if self.continuous:
-            normal = Normal(mean.tanh(), 0.9 * torch.sigmoid(spread + 2) + 0.1)
-            drawn = normal.loc + normal.scale * noise[:, len(self.counts) :]
-            parts.append(drawn / drawn.abs().clamp(min=1).detach())
-            log_prob, entropy = log_prob + normal.log_prob(drawn.detach()).sum(-1), entropy + normal.entropy().sum(-1)
+            action, log_probs, entropies = self.continuous_action(mean, spread, noise[:, len(self.counts) :])
+            parts.append(action)
+            log_prob, entropy = log_prob + log_probs.sum(-1), entropy + entropies.sum(-1)
         return torch.cat(parts, -1), log_prob, entropy
+
+    def continuous_action(self, mean, spread, noise):
+        normal = Normal(mean.tanh(), 0.9 * torch.sigmoid(spread + 2) + 0.1)
+        drawn = normal.loc + normal.scale * noise
+        return drawn / drawn.abs().clamp(min=1).detach(), normal.log_prob(drawn.detach()), normal.entropy()
+
+    def imagine(self, state, action, noise):
+        h = self.core(state, action)
+        return torch.cat([h, sample(self.prior(h), noise).flatten(1)], -1)
+
+    def entropy_weight(self, entropies, weights):
+        return self.config.actor.ent_coef
 
     def behaviour_losses(self, observed, batch, noise, mix):
         """The actor's loss and the critic's."""
@@ -218,8 +232,7 @@ class Oracle:
         states, log_probs, entropies = [observed.detach().flatten(0, 1)], [], []
         for t in range(horizon):
             action, log_prob, entropy = self.act(states[-1], noise["action"][t])
-            h = self.core(states[-1], action)
-            states.append(torch.cat([h, sample(self.prior(h), noise["prior"][t]).flatten(1)], -1))
+            states.append(self.imagine(states[-1], action, noise["prior"][t]))
             log_probs.append(log_prob)
             entropies.append(entropy)
         s, gamma = torch.stack(states), 1 if self.new else config.gamma
@@ -228,7 +241,7 @@ class Oracle:
             self.scalar(s, "critic"),
             self.head(s, "world_model.continues")[..., 0],
         )
-        c = c.detach().sigmoid()
+        c = c.sigmoid().clone() if config.continue_gradient else c.detach().sigmoid()
         if not self.new:
             c = c if config.continue_as_probability else c.round()
             c[0] = 1 - batch["is_terminal"].flatten()
@@ -236,11 +249,12 @@ class Oracle:
         for t in reversed(range(horizon)):
             returns.insert(0, r[t + 1] + gamma * c[t + 1] * ((1 - lam) * v[t + 1] + lam * returns[0]))
         returns = torch.stack(returns[:-1])
-        w = torch.stack([gamma**t * c[: t + 1].prod(0) for t in range(horizon)])
+        w = torch.stack([gamma**t * c[: t + 1].prod(0) for t in range(horizon)]).detach()
         low, high = (1 - config.actor.moments.decay) * torch.quantile(returns.detach(), torch.tensor([0.05, 0.95]))
         advantage = (returns - v[:-1]) / max(1 / config.actor.moments.max, high - low)
         objective = mix * torch.stack(log_probs) * advantage.detach() + (1 - mix) * advantage
-        actor = -(w * (objective + config.actor.ent_coef * torch.stack(entropies))).mean()
+        entropies = torch.stack(entropies)
+        actor = -(w * (objective + self.entropy_weight(entropies, w) * entropies)).mean()
         critic = (w * self.critic_error(s[:-1].detach(), returns)).mean()
         replay = self.replay_error(
             observed if self.new else observed.detach(), batch, returns[0].view_as(batch["reward"])
@@ -248,8 +262,8 @@ class Oracle:
         return actor, critic + config.loss_scales.replay_value * replay
 
     def critic_error(self, states, returns):
-        slow = self.scalar(states, "slow_critic")
-        return self.two_hot_loss(states, "critic", returns) + self.two_hot_loss(states, "critic", slow)
+        slow = [self.scalar(states, "slow_critic")] if self.config.critic.slow_regularizer else []
+        return sum(self.two_hot_loss(states, "critic", target) for target in [returns, *slow])
 
     def replay_error(self, states, batch, bootstrap):
         steps, columns = bootstrap.shape

@@ -34,6 +34,7 @@ RECIPES = {
     "2023": ["exp=dreamer_v3"],
     "2025": ["exp=dreamer_v3_5", "algo.replay_context=2", "algo.optimizer.warmup=0"],
 }
+PRESETS = RECIPES | {"small": ["exp=dreamer_v3_small"]}
 
 VECTOR = spaces.Box(-np.inf, np.inf, (4,), np.float32)
 IMAGE = spaces.Box(0, 255, (32, 32, 3), np.uint8)
@@ -47,7 +48,7 @@ MASKED = spaces.Dict(state=VECTOR, action_mask=spaces.MultiBinary(5))
 
 
 def arguments(*overrides, recipe="2023"):
-    return [*RECIPES[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
+    return [*PRESETS[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
 
 
 def config(*overrides, recipe="2023"):

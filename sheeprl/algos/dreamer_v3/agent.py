@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sheeprl.algos.dreamer_v3 import description
 from sheeprl.algos.dreamer_v3.assembly import build_networks
 from sheeprl.algos.dreamer_v3.optimizers import Optimizers
 from sheeprl.algos.dreamer_v3.recipes import recipe_for
@@ -37,6 +38,12 @@ class DreamerAgent:
     @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.networks.parameters() if parameter.requires_grad)
+
+    def derived_from_spaces(self) -> list[str]:
+        return list(description.from_spaces(self.networks))
+
+    def derived_from_data(self) -> list[str]:
+        return list(description.from_data(self.networks))
 
     @torch.no_grad()
     def act(self, state: Tensors | None, row: Arrays) -> tuple[np.ndarray, Tensors]:

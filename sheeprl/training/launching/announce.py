@@ -22,9 +22,10 @@ def start(loop: Loop, device: Device) -> None:
     config, state, updates = loop.config, loop.saver.state, loop.schedule.planned_updates(loop.batches.ready)
     loop.display.status.total_steps, loop.display.status.total_updates = config.algo.total_steps, updates
     if loop.ranks.is_first:
-        folder, parameters = loop.saver.folder.path, loop.agent.parameter_count
+        folder = loop.saver.folder.path
+        agent = [f"{config.algo.name}, {loop.agent.parameter_count:,} parameters", *loop.agent.derived_from_spaces()]
         resources = machine.resources(config, state.store, loop.ranks.count, device.torch_device, folder)
-        loop.display.say(summary(config, state.codec, device, resources, parameters, updates, folder))
+        loop.display.say(summary(config, state.codec, device, resources, agent, updates, folder))
         for line in advice(config, loop.ranks.count, resources):
             log.warning("%s", line)
         if not updates:

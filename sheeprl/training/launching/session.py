@@ -112,6 +112,7 @@ class Session:
             parts["journal"] = self.cleanup.enter_context(logs)
             player = Player(agent.networks, envs.codec, device)
             reporter = Reporter(config, folder, logs, self.display, schedule, player, self.signals)
+            parts["signs"] = reporter.signs
             if config.env.capture_video:
                 envs.record_videos(folder.path / "train_videos")
         state = RunState(envs.codec, agent, schedule, store, parts | {"collector": collector})

@@ -85,6 +85,8 @@ class Loop:
         metrics = self.agent.update(self.batches.sample())
         if not self.schedule.has_updated:
             self.display.status.restart_clock()
+            if scales := self.agent.derived_from_data():
+                self.display.say(f"So far {'; '.join(scales)}. The agent follows these scales as they move.")
         self.schedule.count_update()
         self.skipped.add(metrics["Grads/skipped"])
         if self.schedule.owed % _UPDATES_BETWEEN_CHECKS == 0:

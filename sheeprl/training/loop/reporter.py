@@ -16,6 +16,7 @@ from sheeprl.replay.sampler import BatchSource
 from sheeprl.reporting.display import Display
 from sheeprl.reporting.dreams import longest_episode, save_dream
 from sheeprl.reporting.run_logs import RunLogs
+from sheeprl.reporting.signs import Signs
 from sheeprl.runs.folder import RunFolder, new_version
 from sheeprl.seeds import derive_seed
 from sheeprl.training.loop.schedule import Schedule
@@ -37,6 +38,7 @@ class Reporter:
     ) -> None:
         self.config, self.folder, self.logs, self.display = config, folder, logs, display
         self.schedule, self.player, self.signals = schedule, player, signals
+        self.signs = Signs(config, player.codec, schedule.steps_per_tick)
 
     def add_tick(self, finished_by_rank: list[list[FinishedEpisode]], seconds: float) -> None:
         self.logs.add_tick(self.schedule.steps_per_tick, seconds)
@@ -45,6 +47,7 @@ class Reporter:
                 self.logs.add_episode(
                     self.schedule.policy_step, rank * self.config.env.num_envs + env, total_reward, length
                 )
+                self.signs.add_episode(total_reward)
                 self.display.status.returns.append(total_reward)
 
     def add_update(self, metrics: Tensors, seconds: float) -> None:
@@ -79,6 +82,8 @@ class Reporter:
         if schedule.due("log", config.metric.log_every) or last:
             schedule.mark_done("log")
             values |= self.logs.take_averages(schedule.pace.ranks)
+            for sign in self.signs.seen(values, schedule.policy_step, schedule.updates):
+                log.warning("%s", sign)
         if values:
             self.logs.curves.log(values, schedule.policy_step)
 

@@ -73,9 +73,9 @@ class Actor(Head):
             entropy = entropy + (log_scale + 0.5).sum(-1) + self.entropy_of_bounding(mean, std, noise.detach())
         return log_prob, entropy
 
-    def most_entropy(self, decision: Decision) -> Tensor:
-        """That of a uniform policy, as a mean over the rows."""
-        allowed = self.choices.allowed(decision.legal if decision.legal.shape[1] else None)
+    def most_entropy(self, decision: Decision | None) -> Tensor:
+        """That of a uniform policy, as a mean over the rows' masks."""
+        allowed = self.choices.allowed(decision.legal if decision and decision.legal.shape[1] else None)
         return allowed.sum(-1).log().sum(-1).mean() + self.continuous * math.log(2)
 
     def normal(self, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:

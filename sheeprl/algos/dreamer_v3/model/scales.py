@@ -116,11 +116,14 @@ class ScaledRewards(Rewards):
         super().__init__()
         self.square = RunningMean()
 
+    def size(self) -> Tensor:
+        return self.square.mean.sqrt()
+
     def forward(self, reward: Tensor) -> Tensor:
-        return (reward * inverse(self.square.mean.sqrt()).unsqueeze(0)).float()
+        return (reward * inverse(self.size()).unsqueeze(0)).float()
 
     def update(self, batch: Tensors, ranks: Ranks) -> None:
         self.square.update(batch["reward"].double().square().mean(), ranks)
 
     def metrics(self) -> Tensors:
-        return {"Params/reward_scale": self.square.mean.sqrt().float()}
+        return {"Params/reward_scale": self.size().float()}
