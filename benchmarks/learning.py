@@ -1,73 +1,87 @@
-"""Run a preset over tasks and seeds, and write one small CSV and its figure.
+"""Train on every task and seed beside Stable-Baselines3, and write the table, its numbers and its curves.
 
     python -m benchmarks.learning --jobs 2
 
-Interrupt it at any time: the same command goes on from where each run stopped.
+It needs the `benchmarks` extra. Interrupt it at any time: the same command goes on from where each run stopped.
 """
 
 import argparse
-import csv
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from benchmarks import report
+from benchmarks.solve import greedy_results
+from benchmarks.tasks import EPISODES, EVALUATIONS, TASKS
 from sheeprl.reporting.history import History
-from sheeprl.reporting.plots import draw_band
-
-BIN_FRAMES = 5000
-# Training returns from states at 50,000 frames, mean of 5 seeds, from scores/ in danijar/dreamerv3.
-OFFICIAL = {"cartpole_swingup": 322, "walker_walk": 289, "finger_spin": 498, "reacher_easy": 631}
 
 
-def train(options, task, seed):
-    arguments = [f"exp={options.preset}", f"env.id={task}", f"seed={seed}", "num_threads=1", "algo.run_test=False"]
-    place = [f"log_root={options.runs}", f"root_dir={options.preset}", f"run_name={task}_{seed}"]
-    resumable = ["checkpoint.resume_from=auto", "checkpoint.every_minutes=2", "metric.log_level=0"]
-    subprocess.run([sys.executable, "-m", "sheeprl", *arguments, *place, *resumable, *options.overrides], check=True)
-    run = History(max((options.runs / options.preset / f"{task}_{seed}").glob("version_*")))
-    steps, returns = run.returns()
-    bins = np.ceil(run.convert_steps(steps, "frames") / BIN_FRAMES).astype(int) * BIN_FRAMES
-    rows = [(task, seed, frames, round(returns[bins == frames].mean(), 1)) for frames in np.unique(bins)]
-    minutes = run.scalars("Time/elapsed")[1][-1] / 60
-    print(f"{task}, seed {seed}: {rows[-1][-1]} at {rows[-1][-2]:,} frames, in {minutes:.1f} minutes", flush=True)
-    return rows
+def seconds_of_training(run, steps):
+    """Of updating and collecting up to each of `steps`. Evaluations and start-up are left out."""
+    logged, frames_per_second = run.scalars("Time/sps_env_interaction")
+    new = np.diff(logged, prepend=0)
+    seconds = new * run.config["env.action_repeat"] / frames_per_second
+    updating, updates_per_second = run.scalars("Time/sps_train")
+    updates = new * run.scalars("Params/replay_ratio")[1]
+    seconds[np.isin(logged, updating)] += updates[np.isin(logged, updating)] / updates_per_second
+    return np.interp(steps, logged, seconds.cumsum())
 
 
-def draw(rows, tasks, seeds, preset, path):
-    figure = Figure(figsize=(3.4 * len(tasks), 3.2), dpi=100, layout="constrained")
-    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
-        curves = [tuple(np.array([row[2:] for row in rows if row[:2] == (task, seed)]).T) for seed in seeds]
-        draw_band(axes, curves, preset)
-        if task in OFFICIAL:
-            axes.plot(50_000, OFFICIAL[task], "k*", markersize=10, label="published DreamerV3")
-        axes.set(title=task, xlabel="env frames")
-        print(f"{task}: mean {np.mean([y[-1] for _, y in curves]):.0f}, official {OFFICIAL.get(task, 'not known')}")
-    figure.axes[0].set_ylabel("training return")
-    figure.axes[0].legend(fontsize=8)
-    figure.savefig(path)
+def ours(task, seed, out):
+    place = [f"log_root={out.parent}", "root_dir=.", f"run_name={out.stem}", "checkpoint.resume_from=auto"]
+    watching = [f"eval.every={task.steps // EVALUATIONS}", f"eval.episodes={EPISODES // 2}", "algo.run_test=False"]
+    quiet = ["num_threads=1", "checkpoint.every_minutes=2", "metric.log_level=0"]
+    subprocess.run(
+        [sys.executable, "-m", "sheeprl", *task.arguments, f"seed={seed}", *place, *watching, *quiet], check=True
+    )
+    run = History(max(out.with_suffix("").glob("version_*")))
+    (steps, scores), (ended, returns) = run.scalars("Eval/return"), run.returns()
+    result = {
+        "curve": np.stack([steps, seconds_of_training(run, steps), scores], 1).tolist(),
+        "greedy": greedy_results(run.folder, EPISODES)["mean"],
+        "training": returns[ended > min(0.9 * task.steps, ended[-1] - 1)].mean(),
+    }
+    out.write_text(json.dumps(result))
+
+
+def result_of(task, method, seed, folder):
+    out = folder / f"{task.name}_{method}_{seed}.json"
+    if not out.exists():
+        if method == "ours":
+            ours(task, seed, out)
+        else:
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.baselines", method, task.name, str(seed), out], check=True
+            )
+        print(f"{out.stem} is done", flush=True)
+    return json.loads(out.read_text())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--preset", default="dreamer_v3_dmc_cpu")
-    parser.add_argument("--tasks", nargs="+", default=list(OFFICIAL))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--tasks", nargs="+", choices=[task.name for task in TASKS], help="all by default")
+    parser.add_argument("--methods", nargs="+", choices=report.METHODS, default=report.METHODS)
+    parser.add_argument("--seeds", type=int, help="at most this many of each task's")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on one core")
     parser.add_argument("--runs", type=Path, default=Path("logs/learning"))
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
-    options = parser.parse_intermixed_args()
+    options = parser.parse_args()
+    options.runs.mkdir(parents=True, exist_ok=True)
+    tasks = [task for task in TASKS if not options.tasks or task.name in options.tasks]
+    runs = [
+        (task, method, seed)
+        for seed in range(options.seeds or max(task.seeds for task in tasks))
+        for task in tasks
+        for method in options.methods
+        if seed < task.seeds
+    ]
     with ThreadPoolExecutor(options.jobs) as pool:
-        runs = pool.map(lambda run: train(options, *run), [(t, s) for s in options.seeds for t in options.tasks])
-        rows = sorted(row for run in runs for row in run)
-    options.out.mkdir(parents=True, exist_ok=True)
-    with (options.out / f"{options.preset}.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([("task", "seed", "frames", "return"), *rows])
-    draw(rows, options.tasks, options.seeds, options.preset, options.out / f"{options.preset}.png")
+        results = dict(zip(runs, pool.map(lambda run: result_of(*run, options.runs), runs), strict=True))
+    report.write({run: result for run, result in results.items() if result}, options.out)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.tasks import EPISODES, FRESH_SEED
+from sheeprl.runs.folder import versions
 from sheeprl.runs.lookup import find
 
-FRESH_SEED = 1000
+
+def greedy_results(run, episodes):
+    evaluate = [Path(sys.executable).with_name("sheeprl-eval"), f"checkpoint_path={run}", "greedy=True"]
+    subprocess.run([*evaluate, f"episodes={episodes}", f"seed={FRESH_SEED}"], check=True, stdout=subprocess.DEVNULL)
+    return json.loads((versions(run / "evaluation")[-1] / "results.json").read_text())
 
 
 def solve(arguments, seed, episodes, root):
@@ -23,9 +29,7 @@ def solve(arguments, seed, episodes, root):
     place = [f"seed={seed}", f"log_root={root}", "root_dir=.", f"run_name=seed_{seed}", "metric.log_level=0"]
     subprocess.run([sys.executable, "-m", "sheeprl", *arguments, *place], check=True)
     seconds = time.perf_counter() - started
-    evaluate = [Path(sys.executable).with_name("sheeprl-eval"), f"checkpoint_path={run}", "greedy=True"]
-    subprocess.run([*evaluate, f"episodes={episodes}", f"seed={FRESH_SEED}"], check=True, stdout=subprocess.DEVNULL)
-    results = json.loads(max(run.glob("evaluation/*/results.json")).read_text())
+    results = greedy_results(run, episodes)
     step = find(run, lazily=True).checkpoint["policy_step"]
     return f"| {seed} | {step:,} | {seconds:.0f} s | {results['mean']:.2f} +/- {results['std']:.2f} |"
 
@@ -34,7 +38,7 @@ def main(preset=()):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--episodes", type=int, default=EPISODES)
     parser.add_argument("--keep", type=Path, help="a new folder to keep the runs in")
     options = parser.parse_intermixed_args()
     print(f"| Seed | Policy steps | Wall time | Return over {options.episodes} episodes |\n|---|---|---|---|")

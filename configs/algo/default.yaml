@@ -12,6 +12,7 @@ run_test: True # evaluate for eval.episodes after training
 gamma: 0.996996996996997 # discount, 1 - 1/333
 lmbda: 0.95 # lambda of the lambda returns
 horizon: 15 # steps of imagination
+dynamics_horizon: null # at most this many, where the actor's gradient passes through the dynamics
 unimix: 0.01 # share of uniform probability mixed into each latent
 two_hot_limit: 20 # the bins of rewards and values reach this far in symlog space
 

@@ -10,10 +10,11 @@ env:
 algo:
   total_steps: 20000
   learning_starts: 500
-  replay_ratio: 0.3
+  replay_ratio: 0.35
   per_rank_batch_size: 32
   per_rank_sequence_length: 8
-  horizon: 5
+  horizon: 10
+  dynamics_horizon: 5
   gamma: 0.99
   dense_units: 128
   mlp_layers: 2
@@ -51,15 +52,15 @@ algo:
     min_std: 0.02
     max_std: 1.6
     init_std: 1.5
-    ent_coef: 3e-3
+    ent_coef: 0.01
     entropy_target: 0.3
     optimizer:
       lr: 5e-4
   critic:
     bins: 41
-    slow_regularizer: False
+    tau: 0.1
     optimizer:
-      lr: 2e-3
+      lr: 1e-3
 eval:
   greedy: True
 metric:

@@ -148,6 +148,7 @@ class AlgoConfig(Section):
     carry_vectors: Fixed[bool] = False
     scale_rewards: Fixed[bool] = False
     continue_gradient: Free[bool] = False
+    dynamics_horizon: Free[Count | None] = None
     two_hot_limit: Fixed[Annotated[float, Field(gt=0, le=80)]] = 20
 
     @property

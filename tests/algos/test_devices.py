@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from gymnasium.spaces import Dict, MultiBinary
+from gymnasium.spaces import Dict, Discrete, MultiBinary
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -37,6 +37,7 @@ class Operators(TorchDispatchMode):
         ("2023", EVERYTHING, "mixed", 2100),
         ("2023", tiny.VECTOR, "continuous", 2100),
         ("2025", EVERYTHING, "mixed", 4200),
+        ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", 3600),
     ],
 )
 def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(

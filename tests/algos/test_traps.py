@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Dict
 
 from sheeprl.algos import build_agent
 from sheeprl.algos.dreamer_v3.behaviour.returns import ReturnRange, lambda_returns, replay_returns
@@ -66,8 +67,11 @@ def test_the_actor_has_a_gradient_without_the_entropy_bonus(action, recipe):
     assert agent.update(batch)["Grads/actor"] > 1e-4
 
 
+@pytest.mark.parametrize("recipe", tiny.PRESETS)
 def test_acting_reaches_the_same_states_as_learning(recipe):
-    agent, arrays = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=tiny.IMAGE, recipe=recipe)
+    both = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR)
+    agent, arrays = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=both, recipe=recipe)
+    agent.update(arrays)  # which gives the vectors a scale
     arrays["is_first"][0] = True
     observed, batch, noise = observe(agent, arrays)
     memory, seen = agent.networks.initial_memory(3), []

@@ -38,6 +38,8 @@ OTHER_VALUES = {
     "mlp_keys.encoder": "[state]",
     "_keys.decoder": "[]",
     "objective_mix": 0.5,
+    "entropy_target": 0.3,
+    "dynamics_horizon": 2,
     "clip_gradients": 1e-3,
     "kl_free_nats": 100,
     "moments.max": 1e-30,
@@ -111,7 +113,7 @@ def test_a_run_reads_every_key_that_is_not_only_there_for_other_keys(recipe, mon
         *sections, name = re.sub("continue$", "continue_", key).split(".")
         return (id(reduce(getattr, sections, job.config)), name) in read
 
-    assert {key for key in own_keys(recipe) if not is_read(key)} == NOT_READ_BY_A_PLAIN_RUN
+    assert {key for key in own_keys(recipe) if not is_read(key)} - {"algo.dynamics_horizon"} == NOT_READ_BY_A_PLAIN_RUN
 
 
 @pytest.mark.slow
@@ -137,4 +139,8 @@ def test_every_key_of_the_agent_changes_what_it_learns(recipe):
     own = {key: value for key, value in keys_of(recipe).items() if key.startswith("algo.") and "_target_" not in key}
     tried = [f"{key}={other(key, value)}" for key, value in own.items() if not key.startswith(READ_BY_THE_LOOP)]
     assert len(tried) > 50
-    assert [override for override in tried if learned(override) == base] == []
+    need_dynamics = ["algo.continue_gradient=True", "algo.dynamics_horizon=2"]
+    assert [override for override in tried if learned(override) == base] == need_dynamics
+    if recipe == "2023":
+        through = ["algo.actor.objective_mix=0", "algo.continue_as_probability=True"]
+        assert all(learned(*through, override) != learned(*through) for override in need_dynamics)

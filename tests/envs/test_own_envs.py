@@ -14,6 +14,9 @@ from tests.support import tiny
 from tests.support.envs import SPACES, Counter
 
 
+@pytest.mark.parametrize(
+    "recipe", ["2023", *(pytest.param(name, marks=pytest.mark.slow) for name in ("2025", "small"))]
+)
 @pytest.mark.parametrize("kind", SPACES)
 def test_each_kind_of_space_trains_saves_loads_and_acts(kind, recipe, capsys):
     policy = sheeprl.load(tiny.train(*tiny.own_env("OfSpaces", kind=kind), "algo.total_steps=28", recipe=recipe))

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Discrete
 
 from sheeprl.nn.device import Device
 from sheeprl.nn.two_hot import RawTwoHot
@@ -20,6 +20,7 @@ CARTPOLE = {"observation": tiny.VECTOR, "action": "binary"}
         ("2023", tiny.IMAGE, "continuous", torch.float32, [LOOKUP]),
         ("2023", tiny.MASKED, "mixed", torch.bfloat16, ["algo.world_model.decoupled_rssm=True"]),
         ("2025", Dict(rgb=tiny.IMAGE, state=tiny.VECTOR), "mixed", torch.float16, []),
+        ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", torch.float32, []),
     ],
 )
 def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, observation, action, dtype, overrides):
@@ -41,6 +42,11 @@ def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, o
 
 @slow
 def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe, command, monkeypatch):
+    if recipe != "2023":  # generating C++ takes minutes, so the others are traced and differentiated without that
+        compile = torch.compile
+        monkeypatch.setattr(
+            torch, "compile", lambda step, mode, **options: compile(step, backend="aot_eager", **options)
+        )
     (eager, batch), (compiled, _) = (tiny.agent_and_batch(LOOKUP, recipe=recipe, **CARTPOLE) for _ in range(2))
     with compile_agent(compiled, compiled.config.compile):
         for _ in range(2):

@@ -13,7 +13,7 @@ from sheeprl import processes
 from sheeprl.errors import Interrupted, RunError
 from sheeprl.reporting.history import History
 from sheeprl.training.launching import cluster
-from tests.support import tiny
+from tests.support import tiny, witness
 from tests.support.commands import RUN, assert_all_exit
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")]
@@ -72,15 +72,15 @@ def test_a_dead_rank_ends_the_job(victim, process):
     assert_all_exit(children)
 
 
-def test_two_ranks_average_to_the_gradient_of_one_process_on_the_joined_batch(tmp_path):
-    from tests.support.witness import gradients_of_rank
-
-    child = processes.spawn(gradients_of_rank, 1, 2, tmp_path / "rendezvous")
+@pytest.mark.parametrize("of_rank", [witness.gradients_of_rank, witness.statistics_of_rank])
+def test_two_ranks_come_to_what_one_process_does_on_the_joined_batch(of_rank, tmp_path):
+    child = processes.spawn(of_rank, 1, 2, tmp_path / "rendezvous")
     try:
-        shared = gradients_of_rank(0, 2, tmp_path / "rendezvous")
+        shared = of_rank(0, 2, tmp_path / "rendezvous")
     finally:
         processes.end(child, 30)
-    torch.testing.assert_close(shared, gradients_of_rank(0, 1, None), rtol=1e-3, atol=1e-5)
+    assert len(shared) >= 6
+    torch.testing.assert_close(shared, of_rank(0, 1, None), rtol=1e-3, atol=1e-5)
 
 
 def test_torchrun_with_more_processes_than_ranks_is_refused(monkeypatch, command):

@@ -7,14 +7,14 @@ from torch import Tensor
 from sheeprl.algos.dreamer_v3.model.scales import ScaledRewards, StandardVectors
 from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 
-_GRADIENTS = {0.0: "through the model's dynamics", 1.0: "by REINFORCE"}
+_GRADIENTS = {0.0: "through the dynamics", 1.0: "by REINFORCE"}
 
 
 def from_spaces(networks: DreamerNetworks) -> Iterator[str]:
     model, task = networks.world_model, networks.task
     if carried := model.rssm.size.x:
         yield f"the state carries the vector of {carried}, and the model predicts how it changes"
-    line = f"the actor learns {_GRADIENTS.get(task.weights.reinforce, 'by REINFORCE and through the dynamics')}"
+    line = f"the actor learns {_GRADIENTS.get(task.weights.reinforce, 'in both ways')} over {task.horizon} steps"
     if (share := task.config.actor.entropy_target) is not None:
         line += f", with an entropy near {share * float(task.actor.most_entropy(None)):.2f} nats"
     yield line

@@ -62,6 +62,8 @@ class ActorCritic(Part):
         self.slow_critic = copy.deepcopy(critic).requires_grad_(False) if config.critic.slow_regularizer else None
         self.return_range = ReturnRange(config.actor.moments)
         self.imagination, self.config, self.weights = imagination, config, weights
+        longest = config.dynamics_horizon if imagination.differentiable else None
+        self.horizon = min(config.horizon, longest or config.horizon)
         self.suffix = f"_{name}" if name else ""
         self.imagine_step = Step(partial(imagination.step, actor))
         self.actor_loss, self.critic_loss = Step(self._actor_loss), Step(self._critic_loss)
@@ -70,7 +72,7 @@ class ActorCritic(Part):
         return {f"actor{self.suffix}": [self.actor], f"critic{self.suffix}": [self.critic]}
 
     def noise(self, generator: torch.Generator) -> Tensors:
-        shape = (self.config.horizon, self.config.per_rank_sequence_length * self.config.per_rank_batch_size)
+        shape = (self.horizon, self.config.per_rank_sequence_length * self.config.per_rank_batch_size)
         prior = self.imagination.model.imagination_noise(shape, generator)
         return {f"prior{self.suffix}": prior, f"action{self.suffix}": self.actor.noise(shape, generator)}
 
@@ -97,7 +99,7 @@ class ActorCritic(Part):
             torch._foreach_lerp_(slow, fast, self.config.critic.tau)  # type: ignore[arg-type]
 
     def imagine(self, observed: Observed, action_noise: Tensor, latent_noise: Tensor) -> Dream:
-        critic, horizon, bins = self.critic, self.config.horizon, self.config.critic.bins
+        critic, horizon, bins = self.critic, self.horizon, self.config.critic.bins
         model = self.imagination.model
         with frozen(model), cast_once([*model.repeated_in_imagination(), *self.actor.modules(), *critic.modules()]):
             rollout = self.roll_out(observed.states.detach(), action_noise, latent_noise)

@@ -1,0 +1,73 @@
+"""Stable-Baselines3 at its defaults on one task, scored as ours is.
+
+python -m benchmarks.baselines PPO CartPole 0 out.json
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+
+import gymnasium as gym
+import stable_baselines3
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from benchmarks.tasks import EPISODES, EVALUATIONS, FRESH_SEED, TASKS
+from sheeprl.config.presets import Presets
+from sheeprl.envs.build import build_env
+from sheeprl.training.planning.prepare import prepare
+
+LONGER = {"PPO": 10, "SAC": 1}  # PPO's steps are cheap, so it may go on toward the target for this many times ours
+
+
+def greedy_return(model, env, seeds):
+    returns = []
+    for seed in seeds:
+        (observation, _), total, done = env.reset(seed=seed), 0.0, False
+        while not done:
+            action = model.predict(observation, deterministic=True)[0]
+            observation, reward, terminated, truncated, _ = env.step(action if action.ndim else action.item())
+            total, done = total + float(reward), terminated or truncated
+        returns.append(total)
+    return fmean(returns)
+
+
+class Scoring(BaseCallback):
+    def __init__(self, task, env):
+        super().__init__()
+        self.task, self.env, self.result = task, env, {"curve": []}
+        self.seconds, self.resumed = 0.0, time.perf_counter()
+
+    def _on_step(self):
+        task, step, curve = self.task, self.num_timesteps, self.result["curve"]
+        if step % (task.steps // EVALUATIONS if step <= task.steps else task.steps // 2):
+            return True
+        self.seconds += time.perf_counter() - self.resumed
+        curve.append((step, self.seconds, greedy_return(self.model, self.env, range(step, step + EPISODES // 2))))
+        if step == task.steps:
+            self.result["greedy"] = greedy_return(self.model, self.env, range(FRESH_SEED, FRESH_SEED + EPISODES))
+        self.resumed = time.perf_counter()
+        return step < task.steps or max(score for *_, score in curve) / task.reward_scale < task.target
+
+
+def main(algorithm, name, seed, out):
+    torch.set_num_threads(1)
+    task = next(task for task in TASKS if task.name == name)
+    config = prepare(task.arguments, Presets()).config
+
+    def make():
+        env = build_env(config)
+        return gym.wrappers.FlattenObservation(env) if isinstance(env.observation_space, gym.spaces.Dict) else env
+
+    scoring, env = Scoring(task, make()), make()
+    if algorithm == "SAC" and not isinstance(env.action_space, gym.spaces.Box):
+        return Path(out).write_text("null")
+    model = getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=int(seed), device="cpu")
+    model.learn(LONGER[algorithm] * task.steps, scoring)
+    return Path(out).write_text(json.dumps(scoring.result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
