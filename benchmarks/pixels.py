@@ -10,12 +10,7 @@ import numpy as np
 
 from benchmarks import solve
 
-PRESET = (
-    "exp=dreamer_v3_cartpole env.wrapper._target_=benchmarks.pixels.Drift env.id=Drift env.screen_size=32 "
-    "algo.cnn_channels_multiplier=4 algo.loss_scales.observation=0.1 algo.gamma=0.5 algo.horizon=3 "
-    "algo.per_rank_batch_size=8 algo.total_steps=6000 algo.run_test=False eval.every=0 eval.stop_at_return=null "
-    "algo.world_model.kl_free_nats=0.1 algo.world_model.kl_dynamic=1 algo.actor.ent_coef=0.01"
-)
+PRESET = "exp=dreamer_v3_small env.id=Drift env.wrapper._target_=benchmarks.pixels.Drift algo.total_steps=10000"
 
 
 class Drift(gym.Env):

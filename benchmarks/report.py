@@ -1,6 +1,6 @@
 """The table, the numbers and the figure of `benchmarks.learning`."""
 
-import csv
+import json
 from statistics import fmean, median
 
 import numpy as np
@@ -12,17 +12,14 @@ METHODS = ["ours", "PPO", "SAC"]
 
 
 def write(results, folder):
-    """`results` are by (task, method, seed)."""
+    """`results` are by (task, method, seed). A point of a `curve` is a step, the seconds so far, and a return."""
     folder.mkdir(parents=True, exist_ok=True)
     tasks = {}
     for (task, method, seed), result in results.items():
         tasks.setdefault(task, {}).setdefault(method, {})[seed] = result
-    with (folder / "learning.csv").open("w", newline="") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(["task", "method", "seed", "step", "seconds", "greedy_return"])
-        for (task, method, seed), result in sorted(results.items(), key=lambda item: (item[0][0].name, *item[0][1:])):
-            for step, seconds, score in result["curve"]:
-                table.writerow([task.name, method, seed, int(step), round(seconds), f"{score / task.reward_scale:.4g}"])
+    lines = [json.dumps({"run": [task.name, *rest]} | result) for (task, *rest), result in results.items()]
+    rounded = (json.loads(line, parse_float=lambda text: float(f"{float(text):.5g}")) for line in sorted(lines))
+    (folder / "learning.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in rounded))
     draw(tasks, folder / "learning.png")
     print(
         "| Task | Steps | Target | Method | Greedy return, by seed | Training | Time | Steps and time to the target |"

@@ -42,6 +42,7 @@ compile:
 
 loss_scales:
   observation: 1.0 # weight of the decoder's loss
+  image: 1.0 # weight of the images within it
   replay_value: 0.0 # weight of the critic's loss on replayed rows
 
 world_model:

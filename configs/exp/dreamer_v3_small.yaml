@@ -7,6 +7,7 @@ defaults:
 
 env:
   sync_env: True
+  screen_size: 32
 algo:
   total_steps: 20000
   learning_starts: 500
@@ -25,6 +26,8 @@ algo:
   continue_as_probability: True
   continue_gradient: True
   two_hot_limit: 10
+  loss_scales:
+    image: 0.1
   world_model:
     stochastic_size: 8
     discrete_size: 4

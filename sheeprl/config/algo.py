@@ -110,6 +110,7 @@ class CriticConfig(TwoHotNetwork):
 class LossScales(Section):
     observation: Free[NonNegative]
     replay_value: Free[NonNegative]
+    image: Free[NonNegative] = 1
 
 
 class AlgoConfig(Section):

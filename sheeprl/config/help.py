@@ -9,7 +9,7 @@ _TRAIN = """\
 Train DreamerV3.
 
   sheeprl exp=dreamer_v3_cartpole                          learns in minutes on a laptop
-  sheeprl exp=dreamer_v3 env=gym env.id=my_module:My-v0    your own env
+  sheeprl exp=dreamer_v3_small env.id=my_module:My-v0      your own env, with nothing to tune
   sheeprl checkpoint.resume_from=<run folder>              go on exactly where a run stopped
   sheeprl -m exp=dreamer_v3_cartpole seed=0,1,2            a sweep
   sheeprl-eval checkpoint_path=<run folder>                play a checkpoint

@@ -59,9 +59,10 @@ def test_a_running_mean_is_plain_at_first_and_then_forgets():
 def test_a_skipped_update_leaves_the_statistics_as_they_were():
     agent, batch = small()
     agent.update(batch)
-    before = tiny.weights(agent)
+    before = {name: value.clone() for name, value in agent.statistics.items()}
     assert agent.update(batch | {"obs/state": batch["obs/state"] * np.nan})["Grads/skipped"]
-    assert tiny.same_weights(tiny.weights(agent), before)
+    assert len(before) == 7
+    torch.testing.assert_close(agent.statistics, before, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("carried", [True, False])

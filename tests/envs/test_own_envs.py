@@ -70,6 +70,7 @@ for choice in ("env.id=Mine-v0", "env.wrapper._target_=__main__.Mine"):
     assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout.count("RUN") == 2
 
 
+@pytest.mark.slow
 def test_async_training_and_evaluation_build_no_env_in_the_main_process(monkeypatch, command):
     monkeypatch.setattr(Counter, "__init__", lambda *_, **__: pytest.fail("built in the main process"))
     run = tiny.train(*tiny.own_env("Counter"), "env.sync_env=False", "algo.run_test=True", "eval.every=40")

@@ -119,14 +119,14 @@ def test_files_that_are_not_the_runs_own_are_never_deleted(run):
     assert all(file.read_text() == "mine" for file in mine)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_damage_to_any_one_file_gives_the_unbroken_run_or_a_refusal_and_loses_nothing(seed, command, interrupted):
     settings = [*SETTINGS[:-1], "buffer.size=32", "checkpoint.keep_last=null", "algo.total_steps=54"]
     rng, run = random.Random(seed), interrupted(7, *settings)
     unbroken, whole = tiny.train(*settings), contents(run)
     files = sorted(file for file in whole if whole[file])
     kinds = [Path.unlink, truncate, lambda file: flip(file, rng.randrange(file.stat().st_size))]
-    for index in range(seed, 3 * len(files), 3 if seed else 7):
+    for index in range(seed % 3, 3 * len(files), 3 if seed else 13):
         file, damage = files[index // 3], kinds[(index + index // 3) % 3]
         lay_out(run, whole)
         damage(file)

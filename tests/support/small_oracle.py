@@ -48,7 +48,9 @@ class SmallOracle(Oracle):
                 continue
             state, (predicted, logits) = torch.cat([latent, x], -1), self.next_vector(latent, action, before)
             error = (predicted - change).square().sum(-1) - (x[:, numbers:] * logits.log_softmax(-1)).sum(-1)
-            error = error * ~first[:, 0] + (0 if image is None else self.image_error(state, image))
+            error = error * ~first[:, 0] + (
+                0 if image is None else self.config.loss_scales.image * self.image_error(state, image)
+            )
             continues = Bernoulli(logits=self.head(state, "world_model.continues")[:, 0])
             loss = self.config.loss_scales.observation * error - continues.log_prob(
                 1.0 - batch["is_terminal"][t].float()

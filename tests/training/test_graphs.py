@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict
 
 import sheeprl
 from sheeprl.nn.device import Device
-from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.shortcuts import recording, switch
 from sheeprl.nn.shortcuts.recording import record
 from sheeprl.training.launching import graphs
 from sheeprl.training.launching.graphs import GraphedUpdate
@@ -108,13 +108,15 @@ def test_a_function_that_reads_a_value_is_not_recorded():
 
 
 def test_a_run_with_a_graph_resumes_to_the_run_without_one(interrupted, monkeypatch):
-    recorded = []
+    plain, recorded = tiny.train(), []
+    monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 1)
     monkeypatch.setattr(graphs, "record", lambda update: recorded.append(update) or record(update))
-    tiny.assert_same_run(tiny.resume(interrupted(4, "algo.capture_graph=True")), tiny.train())
+    tiny.assert_same_run(tiny.resume(interrupted(4, "algo.capture_graph=True")), plain)
     assert len(recorded) == 2
 
 
-def test_recorded_acting_equals_plain_acting_also_in_a_copy_of_the_policy():
+def test_recorded_acting_equals_plain_acting_also_in_a_copy_of_the_policy(monkeypatch):
+    monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 1)
     policy = sheeprl.load(tiny.train("env.id=Pendulum-v1", "algo.total_steps=24"))
 
     def actions(policy):

@@ -62,6 +62,7 @@ def test_a_run_logs_every_tag_and_ends_with_a_test_and_the_next_command(recipe, 
     )
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_whatever_is_logged_evaluated_recorded_or_saved(recipe):
     plain = tiny.train(recipe=recipe)
     extras = "eval.every=16 metric.dream_every=30 metric.log_every=2 checkpoint.every=6 env.capture_video=True"
@@ -103,6 +104,7 @@ def test_between_episodes_no_update_interrupts_an_episode(before_update, monkeyp
     assert at_step == [9] * 10
 
 
+@pytest.mark.slow
 def test_gradients_that_stay_bad_stop_the_run_and_prune_nothing(before_update, command, tmp_path):
     before_update(lambda number, batch: batch["reward"].fill(np.nan) if number > 20 else None)
     ended = command(

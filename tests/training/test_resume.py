@@ -25,9 +25,13 @@ slow = pytest.mark.slow
         ("2023", []),
         ("2025", []),
         ("small", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.capture_graph=True"]),
-        ("2023", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.per_rank_pretrain_steps=4"]),
-        ("2023", ["buffer.memmap=False", "fabric.precision=bf16-mixed"]),
-        ("2025", ["buffer.memmap=False", "env.sync_env=False", "algo.world_model.discrete_size=16"]),
+        pytest.param(
+            "2023", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.per_rank_pretrain_steps=4"], marks=slow
+        ),
+        pytest.param("2023", ["buffer.memmap=False", "fabric.precision=bf16-mixed"], marks=slow),
+        pytest.param(
+            "2025", ["buffer.memmap=False", "env.sync_env=False", "algo.world_model.discrete_size=16"], marks=slow
+        ),
         pytest.param("2023", ["env=atari", "env.id=ALE/MsPacman-v5", "env.max_episode_steps=25"], marks=slow),
         pytest.param("2023", ["env=mujoco", "env.id=Hopper-v5"], marks=slow),
         pytest.param("2023", ["env=retro", "env.num_envs=1", "algo.replay_ratio=3"], marks=slow),

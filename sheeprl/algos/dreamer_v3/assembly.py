@@ -57,6 +57,7 @@ def build_world_model(recipe: Recipe, codec: Codec) -> WorldModel:
         Decoder(
             recipe.image_decoder(images) if images else None,
             VectorDecoder(layers, size, config.observation_model, fields, decoded) if decoded else None,
+            algo.loss_scales.image,
         ),
         recipe.scalar_head(config.reward_model),
         recipe.continue_head(),

@@ -26,6 +26,7 @@ _METHODS = "add_ copy_ div_ fill_ mul_ scatter_ sigmoid_ sub_"
 _CALLS: dict[str, Any] = {name: getattr(torch, name) for name in _FUNCTIONS.split()}
 _CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch.nn.functional.silu}
 _ARITHMETIC = {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_"}
+CALLS_BEFORE_RECORDING = 50  # a recording costs about as much as these
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides, offset
 
@@ -48,7 +49,7 @@ class Recorded:
     """A function from dicts of tensors, or None, that changes nothing. On a CPU it is recorded once for each shape."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.function, self.calls = function, 0
         self.replays: dict[Any, tuple[list[Tensor], Callable[[], Any]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,7 +57,8 @@ class Recorded:
 
     def __call__(self, *inputs: dict[str, Tensor] | None) -> Any:
         given = [x for tensors in inputs if tensors for x in tensors.values()]
-        if not switch.on_for(given[0]):
+        self.calls += 1
+        if self.calls <= CALLS_BEFORE_RECORDING or not switch.on_for(given[0]):
             return self.function(*inputs)
         kind = tuple(tensors and tuple((key, x.shape) for key, x in tensors.items()) for tensors in inputs)
         if kind not in self.replays:

@@ -105,7 +105,7 @@ class GraphedUpdate:
         return graph()
 
     def _agrees(self, replayed: Tensors, outputs: Tensors, before: list[Tensor], after: list[Tensor]) -> bool:
-        missed, moved = self._distances(self._copy(), after), self._distances(before, after)
+        missed, moved = self._distances(self.state, after), self._distances(before, after)
         close = (
             torch.isclose(replayed[tag], x, self.tolerance, self.tolerance / 50, True) for tag, x in outputs.items()
         )
@@ -115,7 +115,9 @@ class GraphedUpdate:
         """Over the weights, the moments and the counters, each apart, as one kind would swamp another."""
         squares = torch.zeros(3, dtype=torch.float64)
         for own, x, y in zip(self.state, a, b, strict=True):
-            squares[0 if isinstance(own, nn.Parameter) else 1 if own.ndim else 2] += (x - y).double().square().sum()
+            squares[0 if isinstance(own, nn.Parameter) else 1 if own.ndim else 2] += (
+                (x.detach().cpu() - y).double().square().sum()
+            )
         return squares.sqrt()
 
     def _copy(self) -> list[Tensor]:

@@ -23,6 +23,6 @@ def prepare(arguments: Sequence[str], presets: Presets, locks: RunLocks | None =
         if job := prepare_resume(typed, source, locks):
             return job
     if "exp" not in typed.presets:
-        raise UserError("Name a preset, such as exp=dreamer_v3_cartpole or exp=dreamer_v3. sheeprl --help lists them.")
+        raise UserError("Name a preset, such as exp=dreamer_v3_small or exp=dreamer_v3. sheeprl --help lists them.")
     job = Job.of(source)
     return job.set_aside() if job.config.dry_run and (resuming or versions(named_run(job.config))) else job

@@ -1,7 +1,7 @@
 # @package _global_
-# The maze of examples/custom_env, on the small networks of the CartPole preset
+# The maze of examples/custom_env, on the small preset
 defaults:
-  - dreamer_v3_cartpole
+  - dreamer_v3_small
   - _self_
 
 env:
@@ -10,10 +10,3 @@ env:
     size: 4 # goes to Maze(size=...)
 algo:
   total_steps: 2_500
-  horizon: 8
-  gamma: 0.95
-  loss_scales:
-    observation: 10
-eval:
-  every: 0
-  stop_at_return: null

@@ -111,14 +111,14 @@ class VectorDecoder(Head):
 
 
 class Decoder(nn.Module):
-    def __init__(self, image: ImageDecoder | None, vector: VectorDecoder | None) -> None:
+    def __init__(self, image: ImageDecoder | None, vector: VectorDecoder | None, image_weight: float) -> None:
         super().__init__()
-        self.image, self.vector = image, vector
+        self.image, self.vector, self.image_weight = image, vector, image_weight
 
     def loss(self, state: State, rows: Tensors) -> Tensor:
         """Squared error, summed over elements and averaged over the N rows."""
-        errors = [part.loss(state, rows) for part in (self.image, self.vector) if part]
-        return sum(errors, state.h.new_zeros(())) / len(state.h)
+        images = self.image_weight * self.image.loss(state, rows) if self.image else state.h.new_zeros(())
+        return (images + self.vector.loss(state, rows) if self.vector else images) / len(state.h)
 
     def predict(self, state: State, vectors: Vectors) -> Tensors:
         """The decoded observations, in the form that rows have."""
