@@ -94,6 +94,5 @@ critic:
   mlp_layers: ${algo.mlp_layers} # blocks
   dense_units: ${algo.dense_units} # their width
   bins: 255 # two-hot bins
-  slow_regularizer: True # the critic also regresses on a slow copy of itself
   tau: 0.02 # how far the slow critic moves toward the critic
   per_rank_target_network_update_freq: 1 # updates between those moves

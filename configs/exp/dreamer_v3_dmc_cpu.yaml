@@ -11,5 +11,5 @@ env:
     from_pixels: False
 algo:
   total_steps: 25000 # 50,000 frames
-  replay_ratio: 0.5
+  replay_ratio: 0.75
   gamma: 0.98

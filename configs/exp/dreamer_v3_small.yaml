@@ -15,7 +15,7 @@ algo:
   per_rank_batch_size: 32
   per_rank_sequence_length: 8
   horizon: 10
-  dynamics_horizon: 5
+  dynamics_horizon: 4
   gamma: 0.99
   dense_units: 128
   mlp_layers: 2
@@ -28,6 +28,7 @@ algo:
   two_hot_limit: 10
   loss_scales:
     image: 0.1
+    replay_value: 0.3
   world_model:
     stochastic_size: 8
     discrete_size: 4

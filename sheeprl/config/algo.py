@@ -104,7 +104,6 @@ class ActorConfig(Network):
 class CriticConfig(TwoHotNetwork):
     tau: Free[Share]
     per_rank_target_network_update_freq: Free[Count]
-    slow_regularizer: Fixed[bool] = True
 
 
 class LossScales(Section):

@@ -32,7 +32,7 @@ CASES = {
     "small, discrete": ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "discrete", 1, [LOOKUP]),
     "small, everything": (
         *("small", Dict(rgb=tiny.IMAGE, tile=Discrete(3), state=tiny.VECTOR), "mixed", 0.3),
-        ["algo.actor.objective_mix=0.3", "algo.replay_context=2", "algo.loss_scales.replay_value=0.3"],
+        ["algo.actor.objective_mix=0.3", "algo.replay_context=2"],
     ),
     "2025 discrete": ("2025", tiny.VECTOR, "discrete", 1, [LOOKUP, "algo.mlp_layers=3"]),
     "2025 pixels": ("2025", BOTH, "continuous", 1, []),
@@ -89,7 +89,7 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
 def tame_outer_bins(agent):
     """Random logits would predict values near e^20, which drown every other term."""
     networks = agent.networks
-    for head in filter(None, (networks.world_model.reward, networks.task.critic, networks.task.slow_critic)):
+    for head in (networks.world_model.reward, networks.task.critic, networks.task.slow_critic):
         head.rest[-1].bias.data -= 2 * torch.linspace(-20, 20, 15).abs() * (agent.config.name == "dreamer_v3_5")
 
 

@@ -262,8 +262,8 @@ class Oracle:
         return actor, critic + config.loss_scales.replay_value * replay
 
     def critic_error(self, states, returns):
-        slow = [self.scalar(states, "slow_critic")] if self.config.critic.slow_regularizer else []
-        return sum(self.two_hot_loss(states, "critic", target) for target in [returns, *slow])
+        slow = self.scalar(states, "slow_critic")
+        return self.two_hot_loss(states, "critic", returns) + self.two_hot_loss(states, "critic", slow)
 
     def replay_error(self, states, batch, bootstrap):
         steps, columns = bootstrap.shape

@@ -33,7 +33,7 @@ class Dream(NamedTuple):
     decisions: Decision
     value_logits: Tensor
     values: Tensor
-    slow_values: Tensor  # [H, N, 1], or [H, N, 0] without a slow critic
+    slow_values: Tensor
     returns: Tensor
     weights: Tensor
 
@@ -59,7 +59,7 @@ class ActorCritic(Part):
     ) -> None:
         super().__init__()
         self.actor, self.critic = actor, critic
-        self.slow_critic = copy.deepcopy(critic).requires_grad_(False) if config.critic.slow_regularizer else None
+        self.slow_critic = copy.deepcopy(critic).requires_grad_(False)
         self.return_range = ReturnRange(config.actor.moments)
         self.imagination, self.config, self.weights = imagination, config, weights
         longest = config.dynamics_horizon if imagination.differentiable else None
@@ -94,7 +94,7 @@ class ActorCritic(Part):
 
     @torch.no_grad()
     def after_update(self, number: int) -> None:
-        if self.slow_critic and number % self.config.critic.per_rank_target_network_update_freq == 0:
+        if number % self.config.critic.per_rank_target_network_update_freq == 0:
             slow, fast = list(self.slow_critic.parameters()), list(self.critic.parameters())
             torch._foreach_lerp_(slow, fast, self.config.critic.tau)  # type: ignore[arg-type]
 
@@ -109,7 +109,8 @@ class ActorCritic(Part):
                 values = torch.cat([critic.two_hot.mean(logits), critic.predict(rollout.states[-1])])
                 values = values.view(horizon + 1, -1)
             rewards, discounts = self.imagination.rewards_and_discounts(rollout, observed.rows["is_terminal"])
-        slow_values = self.slow_values(rollout.states[:-1])
+        with torch.no_grad():
+            slow_values = over_steps(self.slow_critic.predict, rollout.states[:-1], bins).view(horizon, -1)
         returns = lambda_returns(rewards, discounts[1:], values[1:], self.config.lmbda)
         return Dream(rollout.decisions, logits, values[:-1], slow_values, returns, discounts[:-1].detach().cumprod(0))
 
@@ -121,12 +122,6 @@ class ActorCritic(Part):
             actions.append(action)
             decisions.append(decision)
         return Rollout(states, actions, Decision(*(torch.cat(parts) for parts in zip(*decisions, strict=True))))
-
-    @torch.no_grad()
-    def slow_values(self, states: list[State]) -> Tensor:
-        if self.slow_critic is None:
-            return states[0].h.new_zeros(len(states), len(states[0].h), 0)
-        return over_steps(self.slow_critic.predict, states, self.config.critic.bins).view(len(states), -1, 1)
 
     def replay_loss(self, observed: Observed, dream: Dream) -> Tensor:
         """The critic's loss on the batch's real rewards, bootstrapped from each row's imagined return."""
@@ -148,5 +143,5 @@ class ActorCritic(Part):
 
     def _critic_loss(self, logits: Tensor, returns: Tensor, slow_values: Tensor, weights: Tensor) -> Tensor:
         """Toward the returns, and toward the slow critic as a regulariser."""
-        targets = torch.cat([returns.reshape(-1, 1), slow_values.flatten(0, -2)], -1)
+        targets = torch.stack([returns.flatten(), slow_values.flatten()], -1)
         return (weights.flatten() * self.critic.loss(logits, targets)).mean()
