@@ -19,7 +19,7 @@ two_hot_limit: 20 # the bins of rewards and values reach this far in symlog spac
 standardize_vectors: False # read each number in deviations from its running mean, in place of symlog
 carry_vectors: False # keep the vectors in the model's state, and predict how they change
 scale_rewards: False # divide rewards by their running root mean square
-continue_gradient: False # the actor's gradient through the dynamics also passes through the chance of going on
+continue_gradient: False # the actor's gradient through the dynamics also passes through the probability of going on
 
 dense_units: ??? # width of the MLPs
 mlp_layers: ??? # blocks per MLP

@@ -38,7 +38,7 @@ def test_updates_and_actions_do_not_depend_on_the_units_of_observations_or_rewar
 def test_constant_rare_and_one_hot_coordinates_and_no_reward_at_all_are_safe():
     agent, batch = small(observation=Dict(state=tiny.VECTOR, tile=Discrete(2)))
     batch["obs/state"][:], batch["obs/tile"][:], batch["reward"][:] = (0, 1e6, 0.1, 0), (1, 0), 0
-    batch["obs/state"][2, 0, 3] = 1e-4
+    batch["obs/state"][2, 0] += np.float32([0, 0.5, 0, 1e-4])  # rounding noise on a million, and a rare event
     for _ in range(3):
         assert all(value.isfinite() for value in agent.update(batch).values())
     unseen = {"obs/state": torch.tensor([5, -1e6, 0.2, 1e30]), "obs/tile": torch.tensor([0.0, 1])}

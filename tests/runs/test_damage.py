@@ -119,6 +119,17 @@ def test_files_that_are_not_the_runs_own_are_never_deleted(run):
     assert all(file.read_text() == "mine" for file in mine)
 
 
+def test_the_segments_of_a_missing_older_checkpoint_stay_until_pruning_comes_to_them():
+    run = tiny.train("checkpoint.every=20", "buffer.size=24")
+    (run / "checkpoint/ckpt_20_0.ckpt").unlink()
+    before = set(run.rglob("*.npy"))
+    tiny.resume(run, "algo.total_steps=62")
+    assert before < set(run.rglob("*.npy"))
+    tiny.resume(run, "algo.total_steps=64", "checkpoint.keep_last=1")
+    needed = {entry["file"] for entry in tiny.last_checkpoint(run)["ranks"][0]["replay"]["segments"]}
+    assert {file.name for file in run.rglob("*.npy")} == needed
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_damage_to_any_one_file_gives_the_unbroken_run_or_a_refusal_and_loses_nothing(seed, command, interrupted):
     settings = [*SETTINGS[:-1], "buffer.size=32", "checkpoint.keep_last=null", "algo.total_steps=54"]

@@ -104,6 +104,14 @@ def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_
     assert read_csv(run / "metrics.csv")[-1]["A/new_metric"] == 7
 
 
+def test_the_returns_percentiles_of_format_1_are_taken_up():
+    """They are too close together to scale these runs' advantages, so the weights would not show their loss."""
+    run = copy_of(MID_RUN[0])
+    before = tiny.last_checkpoint(run)["learner"]["return_range"]["bounds"]
+    after = tiny.last_checkpoint(tiny.resume(run, "algo.actor.moments.decay=1"))["learner"]["statistics"]
+    assert before.all() and torch.equal(after["return_range.bounds"], before)
+
+
 def test_the_comparison_notices_a_resume_that_loses_the_optimizers_moments(monkeypatch):
     monkeypatch.setattr(Optimizers, "load_state_dict", lambda *_: None)
     run = copy_of(MID_RUN[0])
