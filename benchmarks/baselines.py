@@ -58,7 +58,7 @@ def main(algorithm, name, seed, out):
     config = prepare(task.arguments, Presets()).config
 
     def make():
-        env = build_env(config)
+        env = build_env(config, may_render=False)
         return gym.wrappers.FlattenObservation(env) if isinstance(env.observation_space, gym.spaces.Dict) else env
 
     scoring, env = Scoring(task, make()), make()

@@ -12,4 +12,5 @@ env:
 algo:
   total_steps: 25000 # 50,000 frames
   replay_ratio: 0.75
+  per_rank_batch_size: 32
   gamma: 0.98

@@ -12,7 +12,7 @@ algo:
   total_steps: 20000
   learning_starts: 500
   replay_ratio: 0.35
-  per_rank_batch_size: 32
+  per_rank_batch_size: 24
   per_rank_sequence_length: 8
   horizon: 10
   dynamics_horizon: 4

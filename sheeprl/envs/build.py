@@ -12,12 +12,13 @@ from sheeprl.envs.wrappers import ActionRepeat, CheckedApi, ExtraObservations, o
 
 
 @scoped.working_folder_importable()
-def build_env(config: Config) -> gym.Env:
+def build_env(config: Config, may_render: bool = True) -> gym.Env:
     """The env with everything that holds state or changes time. Its observations and actions are still its own."""
     headless.choose_backends()
     settings, listed = config.env, keys.ListedKeys.of(config.algo)
     target = locate(settings.wrapper["_target_"], "env.wrapper._target_")
     offered = {"render_mode": "rgb_array", "action_repeat": settings.action_repeat, "listed_keys": listed}
+    offered["will_be_rendered"] = may_render or bool(config.algo.cnn_keys.encoder)
     taken = {name: value for name, value in offered.items() if accepts(target, name)}
     env = instantiate(settings.wrapper, "env.wrapper", **taken)
     if not isinstance(env, gym.Env):

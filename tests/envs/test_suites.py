@@ -2,6 +2,7 @@ import ctypes.util
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ import sheeprl
 from sheeprl.envs.pool.stepper import Stepper
 from sheeprl.envs.suites.dmc import ControlTask
 from tests.support import tiny
+from tests.support.envs import Counter
 
 dmc = pytest.mark.dmc
 needs_opengl = pytest.mark.skipif(
@@ -70,3 +72,15 @@ def test_two_envs_that_take_turns_play_the_same_episodes_as_one(command):
         assert command(f"checkpoint_path={run}", "episodes=3", f"env.sync_env={sync}", entry="evaluate").code == 0
     one, two = (json.loads(file.read_text()) for file in run.glob("evaluation/*/results.json"))
     assert one == two and len(set(one["returns"])) == 3 and one["lengths"] == [20] * 3
+
+
+@pytest.mark.parametrize(("typed", "mode"), [([], None), (["env.capture_video=True"], "rgb_array")])
+def test_lunar_lander_is_told_to_render_only_if_it_will_be(typed, mode, monkeypatch):
+    class Lander(Counter):
+        metadata = {"render_modes": ["rgb_array"]}
+
+        def __init__(self, render_mode=None):
+            self.render_mode = render_mode
+
+    monkeypatch.setitem(sys.modules, "gymnasium.envs.box2d.lunar_lander", SimpleNamespace(LunarLander=Lander))
+    assert Stepper(tiny.config("env.id=LunarLander-v3", *typed)).env.render_mode == mode

@@ -34,7 +34,7 @@ class Stepper:
     """Takes the agent's actions and gives encoded observations."""
 
     def __init__(self, config: Config) -> None:
-        self.env = build_env(config)
+        self.env = build_env(config, may_render=config.env.capture_video)
         try:
             self.codec = Codec.of(self.env.observation_space, self.env.action_space, config)
         except BaseException:

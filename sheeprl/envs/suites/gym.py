@@ -11,9 +11,11 @@ from sheeprl.envs.wrappers import old_api
 from sheeprl.errors import UserError, did_you_mean
 
 
-def make(id: str, render_mode: str | None = None, **arguments: Any) -> gym.Env:
+def make(id: str, render_mode: str | None = None, will_be_rendered: bool = True, **arguments: Any) -> gym.Env:
     """`render_mode` is passed on only to an env that has it."""
     spec = find_spec(id)
+    if not will_be_rendered and str(spec.entry_point).startswith("gymnasium.envs.box2d"):
+        render_mode = None  # LunarLander would simulate its exhaust, ever more slowly until a frame is drawn
     try:
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         assert creator is not None
