@@ -19,7 +19,7 @@ RUN = (
     "eval.stop_at_return=null metric.log_every=20 checkpoint.every=400 checkpoint.keep_last=null num_threads=1 "
     "metric.log_level=0"
 )
-USUAL_STEPS = 20_000
+USUAL_STEPS = 8_000
 
 
 def seconds(function, *arguments):

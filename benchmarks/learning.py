@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.solve import greedy_results
-from benchmarks.tasks import EPISODES, EVALUATIONS, TASKS
+from benchmarks.tasks import EPISODES, EVALUATIONS, FIRST_SEED, TASKS
 from sheeprl.reporting.history import History
 
 
@@ -73,11 +73,11 @@ def main():
     options.runs.mkdir(parents=True, exist_ok=True)
     tasks = [task for task in TASKS if not options.tasks or task.name in options.tasks]
     runs = [
-        (task, method, seed)
-        for seed in range(options.seeds or max(task.seeds for task in tasks))
+        (task, method, FIRST_SEED + number)
+        for number in range(options.seeds or max(task.seeds for task in tasks))
         for task in tasks
         for method in options.methods
-        if seed < task.seeds
+        if number < task.seeds
     ]
     with ThreadPoolExecutor(options.jobs) as pool:
         results = dict(zip(runs, pool.map(lambda run: result_of(*run, options.runs), runs), strict=True))

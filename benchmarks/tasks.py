@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 EPISODES, FRESH_SEED = 20, 1000  # of a final score
+FIRST_SEED = 10  # the preset was tuned on other seeds
 EVALUATIONS = 10  # on the way, each of half as many episodes
 
 
@@ -17,11 +18,10 @@ class Task:
     steps: int
     seeds: int = 3
     reward_scale: float = 1  # scores are given in the original units
-    preset: str = "dreamer_v3_small"
 
     @property
     def arguments(self):
-        return [f"exp={self.preset}", *self.env.split(), f"algo.total_steps={self.steps}"]
+        return ["exp=dreamer_v3_small", *self.env.split(), f"algo.total_steps={self.steps}"]
 
 
 def in_other_units(id, reward_scale):
@@ -56,5 +56,5 @@ TASKS = [
     Task("LunarLander", "env.id=LunarLander-v3", 150, 50_000),
     Task("Hopper", "env.id=Hopper-v5", 800, 40_000),
     Task("Drift", "env.id=Drift env.wrapper._target_=benchmarks.pixels.Drift", 11, 10_000),
-    *(Task(name, f"env.id={name}", DMC_MEAN, 25_000, preset="dreamer_v3_dmc_cpu") for name in PUBLISHED),
+    *(Task(name, f"env=dmc env.id={name} env.wrapper.from_pixels=False", DMC_MEAN, 25_000) for name in PUBLISHED),
 ]

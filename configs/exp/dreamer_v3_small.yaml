@@ -57,7 +57,7 @@ algo:
     max_std: 1.6
     init_std: 1.5
     ent_coef: 0.01
-    entropy_target: 0.3
+    entropy_target: 0.65
     optimizer:
       lr: 5e-4
   critic:

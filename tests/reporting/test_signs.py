@@ -47,5 +47,5 @@ def test_the_logged_curves_are_read_once_there_has_been_time_to_learn(recipe, lo
 
 def test_the_run_says_what_it_derived_from_the_spaces_and_from_the_data(command):
     said = command(*tiny.arguments(*tiny.own_env("Steady"), recipe="small")).out
-    assert "carries the vector of 1" in said and "REINFORCE over 3 steps, with an entropy near 0.33 nats" in said
+    assert "carries the vector of 1" in said and "REINFORCE over 3 steps, with about 65% of a uniform" in said
     assert "state has means of 1." in said and "rewards have a size of 0.8" in said

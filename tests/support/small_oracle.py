@@ -79,8 +79,8 @@ class SmallOracle(Oracle):
         return drawn.tanh(), normal.log_prob(drawn.detach()), entropy
 
     def entropy_weight(self, entropies, weights):
-        uniform = sum(map(math.log, self.counts)) + self.continuous * math.log(2)
-        share = (weights * entropies).sum().item() / weights.sum() / uniform
+        uniform = sum(map(math.log, self.counts)) + self.continuous * math.log(4)
+        share = ((weights * entropies).sum().item() / weights.sum() + self.continuous * math.log(2)) / uniform
         return self.config.actor.ent_coef * math.exp(10 * (self.config.actor.entropy_target - share))
 
     def behaviour_losses(self, observed, batch, noise, mix):

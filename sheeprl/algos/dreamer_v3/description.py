@@ -16,7 +16,7 @@ def from_spaces(networks: DreamerNetworks) -> Iterator[str]:
         yield f"the state carries the vector of {carried}, and the model predicts how it changes"
     line = f"the actor learns {_GRADIENTS.get(task.weights.reinforce, 'in both ways')} over {task.horizon} steps"
     if (share := task.config.actor.entropy_target) is not None:
-        line += f", with an entropy near {share * float(task.actor.most_entropy(None)):.2f} nats"
+        line += f", with about {share:.0%} of a uniform policy's entropy"
     yield line
 
 

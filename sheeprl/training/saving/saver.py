@@ -39,12 +39,11 @@ class Saver:
                 needless = self.folder.checkpoints()[: -config.checkpoint.keep_last]
             for old in needless:
                 old.unlink()
-        pruned = self.ranks.share(bool(needless))[0]
-        known = self._segments | {path: files_of(manifest)}
-        self._segments = {
-            kept: known[kept] if kept in known else self._segments_of(kept) for kept in self.folder.checkpoints()
-        }
-        # An earlier segment that no checkpoint names may belong to one that is missing, and may be put back.
+        self._segments[path] = files_of(manifest)
+        if pruned := self.ranks.share(bool(needless))[0]:
+            known, kept = self._segments, self.folder.checkpoints()
+            self._segments = {file: known[file] if file in known else self._segments_of(file) for file in kept}
+        # Until then earlier segments stay: they may belong to a checkpoint that is missing, and may be put back.
         state.store.delete_unneeded(set().union(*self._segments.values()), spare_earlier=not pruned)
         self.saved_at, self.newest = time.monotonic(), path
 

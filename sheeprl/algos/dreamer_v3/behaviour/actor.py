@@ -15,6 +15,7 @@ from sheeprl.nn.choices import Choices
 from sheeprl.nn.factory import LayerFactory
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_BINS = 4
 
 
 class Decision(NamedTuple):
@@ -73,10 +74,11 @@ class Actor(Head):
             entropy = entropy + (log_scale + 0.5).sum(-1) + self.entropy_of_bounding(mean, std, noise.detach())
         return log_prob, entropy
 
-    def most_entropy(self, decision: Decision | None) -> Tensor:
-        """That of a uniform policy, as a mean over the rows' masks."""
-        allowed = self.choices.allowed(decision.legal if decision and decision.legal.shape[1] else None)
-        return allowed.sum(-1).log().sum(-1).mean() + self.continuous * math.log(2)
+    def entropy_share(self, entropy: Tensor, legal: Tensor) -> Tensor:
+        """A mean entropy over a uniform policy's. A continuous action counts as a choice among a few equal bins."""
+        choices = self.choices.allowed(legal if legal.shape[1] else None).sum(-1).log().sum(-1).mean()
+        most = choices + self.continuous * math.log(_BINS)
+        return (entropy + self.continuous * math.log(_BINS / 2)) / (most + 1e-6)
 
     def normal(self, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         config = self.config

@@ -138,7 +138,8 @@ class ActorCritic(Part):
         if self.imagination.differentiable:
             objective = torch.lerp(advantage, objective, self.weights.reinforce)
         weights = dream.weights.flatten()
-        share = (weights * entropy.detach()).sum() / (weights.sum() * self.actor.most_entropy(dream.decisions) + 1e-6)
+        mean_entropy = (weights * entropy.detach()).sum() / (weights.sum() + 1e-6)
+        share = self.actor.entropy_share(mean_entropy, dream.decisions.legal)
         return -(weights * (objective + entropy_weight(self.config.actor, share) * entropy)).mean(), share
 
     def _critic_loss(self, logits: Tensor, returns: Tensor, slow_values: Tensor, weights: Tensor) -> Tensor:
