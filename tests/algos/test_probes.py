@@ -17,7 +17,7 @@ LEARNING = shlex.split(
     "algo.world_model.stochastic_size=4 algo.world_model.reward_model.bins=63 algo.critic.bins=63 "
     "algo.per_rank_batch_size=16 algo.horizon=4 algo.per_rank_sequence_length=6 algo.gamma=0.7 algo.critic.tau=0.3 "
     "algo.loss_scales.observation=10 env.num_envs=4 algo.learning_starts=400 algo.total_steps=1400 "
-    "algo.replay_ratio=0.25 metric.log_every=0"
+    "algo.replay_ratio=0.25 metric.log_every=0 algo.capture_graph=True"
 )
 # A cue is less than one nat, and the actor must keep trying both answers until the model has learned it.
 MEMORY = ["algo.world_model.kl_free_nats=0", "algo.actor.ent_coef=0.05", "algo.horizon=3", "algo.total_steps=2400"]
