@@ -1,4 +1,4 @@
-"""Save, resume and plot a run of a usual length, and one with ten times its episodes, checkpoints and log points.
+"""Save, resume and plot a short run, and one with ten times its episodes, checkpoints and log points.
 
 python -m benchmarks.growth
 """
