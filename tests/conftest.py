@@ -19,6 +19,15 @@ os.environ["PYTHONPATH"] = str(tiny.ROOT)  # for `tests.support.envs` in other p
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Outside the tests of the maths, the quick tests run only the first recipe."""
+    for item in items:
+        recipe = getattr(item, "callspec", None) and item.callspec.params.get("recipe")
+        if recipe == "2025" and item.path.parent.name not in ("algos", "nn"):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

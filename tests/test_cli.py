@@ -126,6 +126,7 @@ def test_a_mistake_in_evaluation_exits_2(typed, message, command):
     assert ended.code == 2 and message in ended.err
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_run_its_own_folder(command):
     ended = command(
         "-m",

@@ -47,7 +47,7 @@ SENSITIVE = [
 UNCLIPPED = [f"algo.{name}.clip_gradients=null" for name in ("world_model", "actor", "critic")]
 
 
-@pytest.fixture(params=["with shortcuts", "without"])
+@pytest.fixture(params=["with shortcuts", pytest.param("without", marks=pytest.mark.slow)])
 def shortcuts(request):
     with nullcontext() if request.param == "with shortcuts" else switch.turned_off():
         yield

@@ -69,6 +69,7 @@ def test_wandb_is_told_how_a_run_ended_and_continues_it_offline(monkeypatch, tmp
     assert codes == [255, 0]
 
 
+@pytest.mark.slow
 def test_dreams_are_files_and_tensorboard_pictures_in_training_and_files_in_evaluation(command, recipe):
     run = tiny.train(
         "algo.cnn_keys.encoder=[rgb]", "algo.mlp_keys.encoder=[state]", "metric.dream_every=50", recipe=recipe
@@ -94,6 +95,7 @@ def test_a_dream_sees_no_observation_after_the_observed_steps():
     assert torch.equal(dream(), dream(state=5)) and not torch.equal(dream()[2], dream(action=5)[2])
 
 
+@pytest.mark.slow
 def test_seeds_group_into_experiments_and_a_resumed_run_is_one_line(command):
     first = tiny.train("seed=0", "checkpoint.every=40")
     branch = tiny.resume(first / "checkpoint/ckpt_40_0.ckpt", "algo.total_steps=80")

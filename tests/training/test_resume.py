@@ -70,6 +70,7 @@ def test_an_interrupted_evaluation_is_made_up_for_first(monkeypatch):
     assert History(tiny.resume("logs/runs/a")).scalars("Eval/return")[0].tolist() == [30, 60]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memmap", [True, False])
 def test_an_older_checkpoint_goes_on_in_a_new_folder_and_leaves_every_byte_of_the_source(memmap):
     source = tiny.train(*BURSTS, "checkpoint.every=10", "buffer.size=100", f"buffer.memmap={memmap}")
