@@ -36,7 +36,7 @@ class Store:
         self.segment_ticks = math.ceil(rows / envs)
         self.segments: list[Segment] = []
         self.first = self.end = 0  # the live ticks
-        self.rows = self.restored_at = 0
+        self.rows = 0
 
     def append(self, row: dict[str, np.ndarray]) -> None:
         """One tick: each array has a leading axis of envs."""
@@ -82,7 +82,6 @@ class Store:
     def restore(self, manifest: dict[str, Any], source: Path) -> None:
         """Take up the rows that a manifest finds in `source`, which is this store's folder or another run's."""
         self.first, self.end = manifest["first"], manifest["end"]
-        self.restored_at = self.end
         for entry in (Entry(**saved) for saved in manifest["segments"]):
             if entry.last + 1 == self.end and entry.ticks < entry.capacity:
                 # The file may hold later rows, and another run may have linked it, so it is never written again.
@@ -98,15 +97,11 @@ class Store:
         self.rows = sum((span.end - span.first) * span.envs for span in self.spans())
         self._evict()
 
-    def delete_unneeded(self, keep: set[str], spare_earlier: bool = False) -> None:
-        """Delete every segment that is neither live nor to be kept, such as those of a run that was killed.
-
-        `spare_earlier` leaves those that start before the tick at which this store was restored.
-        """
-        first = self.restored_at if spare_earlier else 0
+    def delete_unneeded(self, keep: set[str]) -> None:
+        """Delete every segment that is neither live nor to be kept, such as those of a run that was killed."""
         needed = keep | {segment.entry.file for segment in self.segments}
         for path in self.folder.glob("*.npy"):
-            if FILE_NAME.fullmatch(path.name) and path.name not in needed and int(path.name[:12]) >= first:
+            if FILE_NAME.fullmatch(path.name) and path.name not in needed:
                 path.unlink()
 
     def close(self) -> None:

@@ -119,6 +119,13 @@ def test_files_that_are_not_the_runs_own_are_never_deleted(run):
     assert all(file.read_text() == "mine" for file in mine)
 
 
+def test_a_refill_leaves_the_segments_of_the_checkpoints_that_are_kept():
+    run = tiny.train()
+    before = set(run.rglob("*.npy"))
+    tiny.resume(run, "algo.total_steps=64", "checkpoint.refill_replay=True")
+    assert before < set(run.rglob("*.npy"))
+
+
 def test_the_segments_of_a_missing_older_checkpoint_stay_until_pruning_comes_to_them():
     run = tiny.train("checkpoint.every=20", "buffer.size=24")
     (run / "checkpoint/ckpt_20_0.ckpt").unlink()

@@ -40,11 +40,11 @@ class Saver:
             for old in needless:
                 old.unlink()
         self._segments[path] = files_of(manifest)
-        if pruned := self.ranks.share(bool(needless))[0]:
+        # Segments go only when a checkpoint does: one that none names may belong to a missing one that is put back.
+        if self.ranks.share(bool(needless))[0]:
             known, kept = self._segments, self.folder.checkpoints()
             self._segments = {file: known[file] if file in known else self._segments_of(file) for file in kept}
-        # Until then earlier segments stay: they may belong to a checkpoint that is missing, and may be put back.
-        state.store.delete_unneeded(set().union(*self._segments.values()), spare_earlier=not pruned)
+            state.store.delete_unneeded(set().union(*self._segments.values()))
         self.saved_at, self.newest = time.monotonic(), path
 
     def keep_if_best(self, score: float) -> None:
