@@ -4,11 +4,13 @@ FITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))
 PYTHON ?= $(shell for p in python3.12 python3.11 python3.13 python3.14 python3 python; do \
 	$$p -c '$(FITS)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 DMC = $(shell $(BIN)/python -c 'import sys; print("dmc," * (sys.version_info < (3, 13)))')
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+# One more than the cores, as many tests wait for a process or a timeout.
+WORKERS = $(shell $(BIN)/python -c 'import os; print(min(4, os.cpu_count() + 1))')
+PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: train test test-quick lint
+.PHONY: train test test-quick gpu-check lint
 
 train: .venv/.core
 	$(BIN)/sheeprl exp=dreamer_v3_cartpole
@@ -18,6 +20,9 @@ test: lint
 
 test-quick: .venv/.all
 	$(PYTEST) -m "not slow"
+
+gpu-check: .venv/.all
+	$(BIN)/python -m benchmarks.gpu_check
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -31,10 +36,10 @@ $(BIN)/python:
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv, which takes a few minutes the first time."
-	$(INSTALL) .
+	$(INSTALL) --editable .
 	@touch $@
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv with every extra, which takes a few minutes the first time."
-	$(INSTALL) ".[dev,atari,crafter,$(DMC)mujoco,retro,mlflow,wandb,slurm]"
+	$(INSTALL) --editable ".[dev,atari,crafter,$(DMC)mujoco,retro,mlflow,wandb,slurm,onnx,minari,examples]"
 	@touch $@ .venv/.core

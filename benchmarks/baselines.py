@@ -14,7 +14,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from benchmarks.tasks import EPISODES, EVALUATIONS, FRESH_SEED, TASKS
+from benchmarks.tasks import EPISODES, EPISODES_ON_THE_WAY, EVALUATIONS, FRESH_SEED, TASKS
 from sheeprl.config.presets import Presets
 from sheeprl.envs.build import build_env
 from sheeprl.training.planning.prepare import prepare
@@ -38,17 +38,17 @@ class Scoring(BaseCallback):
     def __init__(self, task, env):
         super().__init__()
         self.task, self.env, self.result = task, env, {"curve": []}
-        self.seconds, self.resumed = 0.0, time.perf_counter()
+        self.seconds, self.resumed = 0.0, time.process_time()
 
     def _on_step(self):
         task, step, curve = self.task, self.num_timesteps, self.result["curve"]
         if step % (task.steps // EVALUATIONS if step <= task.steps else task.steps // 2):
             return True
-        self.seconds += time.perf_counter() - self.resumed
-        curve.append((step, self.seconds, greedy_return(self.model, self.env, range(step, step + EPISODES // 2))))
+        self.seconds += time.process_time() - self.resumed
+        curve.append((step, self.seconds, greedy_return(self.model, self.env, range(step, step + EPISODES_ON_THE_WAY))))
         if step == task.steps:
             self.result["greedy"] = greedy_return(self.model, self.env, range(FRESH_SEED, FRESH_SEED + EPISODES))
-        self.resumed = time.perf_counter()
+        self.resumed = time.process_time()
         return step < task.steps or max(score for *_, score in curve) / task.reward_scale < task.target
 
 

@@ -31,12 +31,17 @@ RUN = (
 )
 
 
+def warm_context():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["sheeprl.cli", "sheeprl.training.launching.launch", "lightning.fabric"])
+    return context
+
+
 def start_command(arguments, output, command="train", folder="."):
     """A `sheeprl` command as a process that leads its own group, with all it prints in the file `output`."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["sheeprl.cli", "sheeprl.training.launching.launch", "torch._dynamo"])
     output.write_text("")
-    process = context.Process(target=_run, args=(command, arguments, output, Path(folder).absolute(), dict(os.environ)))
+    given = (command, arguments, output, Path(folder).absolute(), dict(os.environ))
+    process = warm_context().Process(target=_run, args=given)
     process.start()
     return process
 

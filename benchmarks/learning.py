@@ -1,27 +1,36 @@
-"""Train on every task and seed beside Stable-Baselines3, and write the table, its numbers and its curves.
+"""Train on every task and seed beside its rivals, and write the tables, their numbers and their curves.
 
     python -m benchmarks.learning --jobs 2
 
 It needs the `benchmarks` extra. Interrupt it at any time: the same command goes on from where each run stopped.
+As each run ends, its result replaces that of the same run in `--out`, and the others there stay.
 """
 
 import argparse
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import report
+from benchmarks.recorded import data_of
 from benchmarks.solve import greedy_results
-from benchmarks.tasks import EPISODES, EVALUATIONS, FIRST_SEED, TASKS
+from benchmarks.tasks import EPISODES, EPISODES_ON_THE_WAY, EVALUATIONS, FIRST_SEED, TASKS
 from sheeprl.reporting.history import History
+
+# The command, with its logged speeds per second of CPU, whatever else the machine does.
+ON_CPU_TIME = "import time, sheeprl.cli; time.perf_counter = time.process_time; sheeprl.cli.train()"
 
 
 def seconds_of_training(run, steps):
     """Of updating and collecting up to each of `steps`. Evaluations and start-up are left out."""
+    if run.config["data.offline"]:
+        logged, updates_per_second = run.scalars("Time/sps_train")
+        return np.interp(steps, logged, (np.diff(logged, prepend=0) / updates_per_second).cumsum())
     logged, frames_per_second = run.scalars("Time/sps_env_interaction")
     new = np.diff(logged, prepend=0)
     seconds = new * run.config["env.action_repeat"] / frames_per_second
@@ -33,18 +42,25 @@ def seconds_of_training(run, steps):
 
 def ours(task, seed, out):
     place = [f"log_root={out.parent}", "root_dir=.", f"run_name={out.stem}", "checkpoint.resume_from=auto"]
-    watching = [f"eval.every={task.steps // EVALUATIONS}", f"eval.episodes={EPISODES // 2}", "algo.run_test=False"]
+    watching = [
+        f"eval.every={task.steps // EVALUATIONS}",
+        f"eval.episodes={EPISODES_ON_THE_WAY}",
+        "algo.run_test=False",
+    ]
     quiet = ["num_threads=1", "checkpoint.every_minutes=2", "metric.log_level=0"]
+    data = [f"data.source={data_of(task, seed, out.parent)}"] if task.data else []
     subprocess.run(
-        [sys.executable, "-m", "sheeprl", *task.arguments, f"seed={seed}", *place, *watching, *quiet], check=True
+        [sys.executable, "-c", ON_CPU_TIME, *task.arguments, *data, f"seed={seed}", *place, *watching, *quiet],
+        check=True,
     )
     run = History(max(out.with_suffix("").glob("version_*")))
     (steps, scores), (ended, returns) = run.scalars("Eval/return"), run.returns()
     result = {
         "curve": np.stack([steps, seconds_of_training(run, steps), scores], 1).tolist(),
         "greedy": greedy_results(run.folder, EPISODES)["mean"],
-        "training": returns[ended > min(0.9 * task.steps, ended[-1] - 1)].mean(),
     }
+    if not run.config["data.offline"]:
+        result["training"] = returns[ended > min(0.9 * task.steps, ended[-1] - 1)].mean()
     out.write_text(json.dumps(result))
 
 
@@ -53,6 +69,10 @@ def result_of(task, method, seed, folder):
     if not out.exists():
         if method == "ours":
             ours(task, seed, out)
+        elif method == "plain":
+            ours(replace(task, preset="dreamer_v3_small", data=()), seed, out)
+        elif method == "cloning":
+            subprocess.run([sys.executable, "-m", "benchmarks.recorded", task.name, str(seed), out], check=True)
         else:
             subprocess.run(
                 [sys.executable, "-m", "benchmarks.baselines", method, task.name, str(seed), out], check=True
@@ -66,6 +86,7 @@ def main():
     parser.add_argument("--tasks", nargs="+", choices=[task.name for task in TASKS], help="all by default")
     parser.add_argument("--methods", nargs="+", choices=report.METHODS, default=report.METHODS)
     parser.add_argument("--seeds", type=int, help="at most this many of each task's")
+    parser.add_argument("--missing", action="store_true", help="only the runs that --out has no result for")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on one core")
     parser.add_argument("--runs", type=Path, default=Path("logs/learning"))
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
@@ -77,11 +98,22 @@ def main():
         for number in range(options.seeds or max(task.seeds for task in tasks))
         for task in tasks
         for method in options.methods
-        if number < task.seeds
+        if number < task.seeds and method in ("ours", *task.rivals)
     ]
+    kept = report.read(options.out)
+    runs = [run for run in runs if not (options.missing and run in kept)]
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = dict(zip(runs, pool.map(lambda run: result_of(*run, options.runs), runs), strict=True))
-    report.write({run: result for run, result in results.items() if result}, options.out)
+        started = {pool.submit(result_of, *run, options.runs): run for run in runs}
+        try:
+            for ended in as_completed(started):
+                if not ended.exception() and (result := ended.result()):
+                    kept[started[ended]] = result
+                    report.write(kept, options.out)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    report.show(kept)
+    for ended in started:
+        ended.result()  # raises what a run failed with
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
-"""The tasks that `exp=dreamer_v3_small` must learn with nothing set but the env, the steps and the seed."""
+"""The tasks that the laptop presets must learn with nothing set but the env, the data, the steps and the seed."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 
 EPISODES, FRESH_SEED = 20, 1000  # of a final score
 FIRST_SEED = 10  # the preset was tuned on other seeds
-EVALUATIONS = 10  # on the way, each of half as many episodes
+EVALUATIONS, EPISODES_ON_THE_WAY = 10, 5
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,17 @@ class Task:
     steps: int
     seeds: int = 3
     reward_scale: float = 1  # scores are given in the original units
+    preset: str = "dreamer_v3_small"
+    rivals: tuple = ("PPO", "SAC")  # `plain` is exp=dreamer_v3_small without any data
+    data: tuple = ()  # how much of it a rule records
+
+    @property
+    def table(self):
+        return "Recorded data" if self.data else "Sparse rewards" if "plain" in self.rivals else "The small preset"
 
     @property
     def arguments(self):
-        return ["exp=dreamer_v3_small", *self.env.split(), f"algo.total_steps={self.steps}"]
+        return [f"exp={self.preset}", *self.env.split(), f"algo.total_steps={self.steps}"]
 
 
 def in_other_units(id, reward_scale):
@@ -42,6 +50,9 @@ def _converted(name, id, target, steps):
     ]
 
 
+_offline = partial(Task, steps=6000, preset="dreamer_v3_offline", rivals=("cloning",), data=("steps", 20_000))
+_exploring = partial(Task, preset="dreamer_v3_small_explore", rivals=("plain",))
+
 # The DreamerV3 authors' training returns from states at 50,000 frames, from scores/ in danijar/dreamerv3.
 PUBLISHED = {"cartpole_swingup": 322, "walker_walk": 289, "finger_spin": 498, "reacher_easy": 631}
 DMC_MEAN = 615  # the target of these four holds for their mean
@@ -56,5 +67,15 @@ TASKS = [
     Task("LunarLander", "env.id=LunarLander-v3", 150, 50_000),
     Task("Hopper", "env.id=Hopper-v5", 800, 40_000),
     Task("Drift", "env.id=Drift env.wrapper._target_=benchmarks.pixels.Drift", 11, 10_000),
-    *(Task(name, f"env=dmc env.id={name} env.wrapper.from_pixels=False", DMC_MEAN, 25_000) for name in PUBLISHED),
+    *(Task(name, f"env.id={name}", DMC_MEAN, 25_000, preset="dreamer_v3_dmc_cpu") for name in PUBLISHED),
+    _offline("Pendulum_offline", "env.id=Pendulum-v1", -300),
+    _offline("CartPole_offline", "env.id=CartPole-v1", 400),
+    Task(
+        "MountainCar_demos", "env.id=MountainCar-v0", -130, 20_000, rivals=("plain", "cloning"), data=("episodes", 10)
+    ),
+    _exploring("DeepSea", "env.id=DeepSea env.wrapper._target_=benchmarks.deep_sea.DeepSea", 0.9, 15_000),
+    _exploring("MountainCarContinuous", "env.id=MountainCarContinuous-v0", 85, 30_000),
+    _exploring("MountainCar", "env.id=MountainCar-v0", -150, 40_000),
+    _exploring("CartPole_explore", "env.id=CartPole-v1", 475, 15_000),
+    _exploring("swingup_sparse", "env=dmc env.id=cartpole_swingup_sparse env.wrapper.from_pixels=False", 3, 25_000),
 ]

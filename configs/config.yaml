@@ -3,7 +3,9 @@ defaults:
   - algo: dreamer_v3_S
   - buffer: default
   - checkpoint: default
+  - data: default
   - env: gym
+  - exploration: null
   - fabric: default
   - metric: default
   - model_manager: null
@@ -13,7 +15,7 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 42 # every random stream of the run derives from it
-num_threads: null # torch threads per process; null shares this machine's usable cores among its ranks
+num_threads: auto # torch threads per rank; null is its share of the cores, and auto as many of those as the model can use
 dry_run: False # collect one window, make one update, stop
 float32_matmul_precision: high # highest, high (TF32 on recent GPUs) or medium
 torch_use_deterministic_algorithms: False # an exact resume on CUDA needs True
@@ -30,7 +32,9 @@ eval:
   every: 0 # policy steps between evaluations during training; 0 is never
   episodes: 10 # episodes per evaluation, and in the test after training
   greedy: False # take the most likely action, where the default samples
-  stop_at_return: null # end the run once an evaluation's mean return reaches this
+  stop_at_return: null # end the run once an evaluation's mean of eval.metric reaches this
+  metric: return # or a key of `info`; the highest mean is kept as best.ckpt
+  env: {} # changes to the env section for evaluating, such as eval.env.wrapper.level=7
 
 hydra:
   output_subdir: null

@@ -6,6 +6,7 @@ episodes: 10 # how many episodes to play
 seed: null # episode i is seeded with seed + i; null is the run's seed
 greedy: False # take the most likely action, where the default samples
 dream: False # also save the world model's open-loop prediction beside the truth
+record: null # a folder in which to save each episode as an .npz file
 num_threads: 1 # torch threads; acting on one observation gains little from more
 fabric:
   accelerator: auto # auto (CUDA if present, else CPU), cpu, or gpu = cuda

@@ -1,39 +1,82 @@
-"""DreamerV3: `train` an agent, and `load` it to act.
+"""DreamerV3: `train` an agent, `evaluate` it, `load` it to act, and read its `episodes`.
 
-These two functions and the methods of `Policy` are the public Python interface. Torch is imported on first use.
+These functions and the methods of `Policy` are the public Python interface. Torch is imported on first use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import torch
 
     from sheeprl.policy import Policy
 
-__all__ = ["load", "train"]
+__all__ = ["episodes", "evaluate", "load", "train"]
 
 
-def train(overrides: Sequence[str]) -> Path:
-    """Train as the `sheeprl` command would with these arguments, and return the run's folder.
+def train(
+    overrides: Sequence[str] | Mapping[str, Any],
+    env: Callable[..., Any] | None = None,
+    callback: Callable[[int, dict[str, float]], object] | None = None,
+) -> Path:
+    """Train as the `sheeprl` command would with these arguments, or keys and values, and return the run's folder.
 
-    A mistake in them raises ValueError. A signal raises KeyboardInterrupt, once the checkpoint is written.
+    `env` makes a new env at each call. `callback(step, metrics)` is called at each log and evaluation, and the run
+    saves and stops if it returns False or raises. A mistake in the arguments raises ValueError. A signal raises
+    KeyboardInterrupt, once the checkpoint is written.
     """
-    from sheeprl.config.arguments import split_arguments
+    from sheeprl.config.arguments import from_python
     from sheeprl.training.run import train_once
 
-    arguments = split_arguments(overrides, flags=False)
-    return train_once(arguments.overrides, arguments.config_dir)
+    return train_once(*from_python(overrides), env, callback)
+
+
+def evaluate(
+    path: "str | Path",
+    episodes: int = 10,
+    greedy: bool = False,
+    env: Callable[..., Any] | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Evaluate as `sheeprl-eval` would with these options, and return what its results.json holds.
+
+    `env` makes the env to play, or holds changes to the run's `env` section.
+    """
+    from sheeprl.config.commands import options_of
+    from sheeprl.config.overrides import of_values
+    from sheeprl.config.schema import EvalCommand
+    from sheeprl.evaluation.command import evaluate
+
+    options |= {"checkpoint_path": path, "episodes": episodes, "greedy": greedy}
+    changes, factory = ({"env": env}, None) if isinstance(env, Mapping) else ({}, env)
+    return evaluate(options_of("eval", EvalCommand, of_values(options | changes)), factory).to_dict()
 
 
 def load(
-    path: "str | Path", device: "str | torch.device" = "cpu", greedy: bool = False, trust: bool = True
+    path: "str | Path",
+    device: "str | torch.device" = "cpu",
+    greedy: bool = False,
+    trust: bool = True,
+    env: Callable[..., Any] | None = None,
 ) -> "Policy":
     """The agent in a checkpoint file, or in a run folder's newest checkpoint. It samples unless `greedy`.
 
-    With `trust=False`, a checkpoint whose config names any code but ours and torch's raises ValueError.
+    With `trust=False`, a checkpoint whose config names any code but ours and torch's raises ValueError. `env` is a
+    factory for `make_env`.
     """
-    from sheeprl.policy import load_policy
+    from sheeprl.nn.gpu import choose_device
+    from sheeprl.policy import Policy, loading
 
-    return load_policy(path, device, greedy, trust)
+    _, config, player = loading.load(path, choose_device(str(device), "device"), trust, env)
+    return Policy(player, config, greedy)
+
+
+def episodes(source: "str | Path") -> Iterator[dict[str, Any]]:
+    """The episodes of a run's replay, a Minari dataset or a folder of .npz files, read one at a time.
+
+    Each has N + 1 `observations`, and N `actions`, `rewards`, `terminations` and `truncations`.
+    """
+    from sheeprl.data.sources import episodes_of, open_source
+
+    return (episode for _, episode in episodes_of(open_source(source)))

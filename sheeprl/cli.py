@@ -1,4 +1,4 @@
-"""The three commands. Only here do errors become exit codes."""
+"""The commands. Only here do errors become exit codes."""
 
 import gc
 import io
@@ -8,26 +8,32 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import yaml
 
 from sheeprl import scoped
 from sheeprl.config import overrides
 from sheeprl.config.arguments import Parser, split_arguments
-from sheeprl.config.help import evaluate_help, train_help
-from sheeprl.config.interpolation import resolve
+from sheeprl.config.commands import options_of
+from sheeprl.config.help import command_help, train_help
 from sheeprl.config.presets import Presets
-from sheeprl.config.schema import EvalCommand
-from sheeprl.config.validation import validate
+from sheeprl.config.schema import EvalCommand, ExportCommand
+from sheeprl.config.validation import S
 from sheeprl.errors import Interrupted, RunError, UserError
 from sheeprl.reporting.display import Display
 from sheeprl.training.planning.prepare import prepare
 from sheeprl.training.run import train_once
 from sheeprl.training.sweep import sweep
 
+# By default a thread spins for milliseconds, on a core that the thread it waits for may need on a busy machine.
+_SPINS_BEFORE_SLEEPING = "300"
+
 
 def train() -> None:
     gc.set_threshold(10_000)  # importing torch makes a million objects, which Python's default scans again and again
+    if "OMP_WAIT_POLICY" not in os.environ:  # torch's threads read this when it is imported
+        os.environ.setdefault("GOMP_SPINCOUNT", _SPINS_BEFORE_SLEEPING)
     with _exit_codes():
         arguments = split_arguments(sys.argv[1:])
         presets = Presets(arguments.config_dir)
@@ -46,37 +52,52 @@ def train() -> None:
 
 def evaluate() -> None:
     with _exit_codes():
-        if not sys.argv[1:] or {"-h", "--help"} & set(sys.argv):
-            print(evaluate_help())
-            return
-        tree = Presets().compose({}, "eval_config")
-        typed = overrides.parse(sys.argv[1:])
-        if typed.presets:
-            raise UserError("sheeprl-eval takes no presets: the checkpoint has its config. See sheeprl-eval --help.")
-        typed.apply(tree)
-        if tree["checkpoint_path"] is None:
-            raise UserError("Say what to evaluate: checkpoint_path=<a .ckpt file or a run folder>")
-        with Display() as display:
-            options = validate(EvalCommand, resolve(tree))
+        if options := _options("eval", EvalCommand):
             from sheeprl.evaluation.command import evaluate
 
-            evaluate(options, display)
+            evaluate(options)
+
+
+def export() -> None:
+    with _exit_codes(), Display():
+        if options := _options("export", ExportCommand):
+            from sheeprl.export.command import export
+
+            export(options)
 
 
 def plot() -> None:
-    parser = Parser(
-        prog="sheeprl-plot", description="Learning curves. Seeds of one experiment become a mean and a band."
-    )
+    parser = Parser(prog="sheeprl-plot", description="Learning curves or final scores, over each experiment's seeds.")
     parser.add_argument("folders", nargs="+", help="run folders, or folders that hold runs")
-    parser.add_argument("--out", default="curves.png", help="a .png or .svg file (default: %(default)s)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default="curves.png",
+        help="a .png, .svg or .pdf, or a .csv or .md table (default: %(default)s)",
+    )
     parser.add_argument("--x", choices=["steps", "frames", "time"], default="steps", help="(default: %(default)s)")
     parser.add_argument("--tag", help="a logged tag, such as Loss/value_loss (default: the return of each episode)")
-    with _exit_codes():
+    with _exit_codes(), Display() as display:
         arguments = parser.parse_intermixed_args()
-        from sheeprl.reporting.plots import plot_runs
+        if arguments.out.suffix.lower() in (".csv", ".md"):
+            from sheeprl.reporting.scores import write_scores
 
-        with Display():
+            write_scores(arguments.folders, arguments.out, arguments.tag)
+        elif arguments.out.suffix.lower() in (".png", ".svg", ".pdf"):
+            from sheeprl.reporting.plots import plot_runs
+
             plot_runs(arguments.folders, arguments.out, arguments.x, arguments.tag)
+        else:
+            raise UserError(f"--out {arguments.out} must end in .png, .svg or .pdf, or for a table in .csv or .md.")
+        display.say(f"Wrote {arguments.out}")
+
+
+def _options(command: str, schema: type[S]) -> S | None:
+    """None if help was asked for, and printed."""
+    if not sys.argv[1:] or {"-h", "--help"} & set(sys.argv):
+        print(command_help(command))
+        return None
+    return options_of(command, schema, overrides.parse(sys.argv[1:]))
 
 
 @contextmanager

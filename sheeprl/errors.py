@@ -34,5 +34,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UserError(
-            f'The {extra} extra is not installed (no module {error.name}). In your clone, run: pip install ".[{extra}]"'
+            f"The {extra} extra is not installed (no module {error.name}). Install sheeprl again with it. "
+            f'In a clone, that is: pip install ".[{extra}]"'
         ) from error

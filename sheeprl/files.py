@@ -1,10 +1,16 @@
-"""Writing files so that a crash or a power cut leaves either the old state or the new."""
+"""Ordering files, and writing them so that a crash or a power cut leaves either the old state or the new."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+
+def natural_order(path: Path) -> list[tuple[str, int]]:
+    """A key by which version_10 comes after version_9."""
+    return [(text, int(number or 0)) for text, number in re.findall(r"(\D*)(\d*)", str(path))]
 
 
 def sync_file(file: IO[Any]) -> None:

@@ -1,48 +1,89 @@
 """Child processes that never outlive their parent."""
 
+import functools
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 import cloudpickle
 
 from sheeprl import scoped
+from sheeprl.errors import UserError
 
 STOP_SIGNALS = [number for number in signal.Signals if number.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2")]
 
 
 def spawn(function: Callable[..., object], *args: Any) -> BaseProcess:
-    """Call `function` in a fresh interpreter that starts with the stop signals ignored.
+    """Call `function` in a fresh interpreter, which leads a process group and takes no notice of the stop signals.
 
-    A terminal or scheduler signals the whole process group, and the parent needs its children in order to save.
+    A scheduler may signal every process of a job, and the parent needs its children in order to save.
     `function` travels by cloudpickle, so it may hold classes from a script or notebook.
     """
-    process = multiprocessing.get_context("spawn").Process(target=_child, args=(cloudpickle.dumps(function), *args))
+    try:
+        pickled = cloudpickle.dumps(function)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UserError(
+            f"The env's factory or class cannot be sent to another process ({error}). Make that object inside it, or "
+            "set env.sync_env=True and use one device."
+        ) from error
+    process = multiprocessing.get_context("spawn").Process(target=_child, args=(pickled, *args))
     with _main_module_hidden(), _signals_blocked():
         process.start()
     return process
 
 
 def end(process: BaseProcess, grace_seconds: float) -> None:
-    """Wait for a child to finish by itself, then kill it."""
+    """Wait for a child to finish by itself, then kill it and whatever it has started."""
     try:
         process.join(grace_seconds)
     finally:
         process.kill()
+        _kill_group(process.pid)
         process.join()
+
+
+def _kill_group(leader: int | None) -> None:
+    if leader and os.name == "posix":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+class OwnHandler(functools.partial):
+    """A signal handler that a forked child does not inherit, so that an env can terminate one."""
+
+
+def _before_fork() -> None:
+    own = [number for number in STOP_SIGNALS if isinstance(signal.getsignal(number), OwnHandler)]
+    _forking.blocked = set(own) - signal.pthread_sigmask(signal.SIG_BLOCK, own)  # until the child has let go of them
+
+
+def _after_fork(in_child: bool) -> None:
+    for number in _forking.blocked if in_child else []:
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _forking.blocked)
+
+
+_forking = threading.local()
+if os.name == "posix":
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+    )
 
 
 def _child(function: bytes, *args: Any) -> None:
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    if hasattr(signal, "pthread_sigmask"):
+        signal.signal(number, OwnHandler(lambda *_: None))  # what is ignored outright stays so in an env's programs
+    multiprocessing.set_start_method(None, force=True)  # an env's own processes start as they would anywhere
+    if os.name == "posix":
+        os.setpgrp()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with scoped.output_may_close():
@@ -53,6 +94,7 @@ def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    _kill_group(os.getpid())
     os._exit(1)
 
 
@@ -69,7 +111,7 @@ def _main_module_hidden() -> Iterator[None]:
 
 @contextmanager
 def _signals_blocked() -> Iterator[None]:
-    """The child inherits the block, which covers the time before it can ignore the signals."""
+    """The child inherits the block, which covers the time before it has its handlers."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

@@ -1,7 +1,7 @@
 """Changes to the process that last for one block, so that a caller gets its own state back.
 
-Torch's settings are in `training.launching.machine`, and signal handlers in `training.loop.signals`. Three changes
-outlast a run, as the libraries offer no way back: glibc's malloc thresholds (`machine`), the rendering backends of a
+Torch's settings are in `training.launching.settings`, and signal handlers in `training.loop.signals`. Three changes
+outlast a run, as the libraries offer no way back: glibc's malloc thresholds (`settings`), the rendering backends of a
 machine without a display (`envs.suites.headless`), and the presets' resolvers in OmegaConf (`config.interpolation`).
 """
 

@@ -1,14 +1,17 @@
 import copy
+import gc
 import os
 import signal
 import sys
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
 import pytest
 import torch
 
-from sheeprl import cli
+from benchmarks.faults import warm_context
+from sheeprl import cli, processes
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.config.presets import Presets
 from tests.support import tiny
@@ -26,6 +29,11 @@ def pytest_collection_modifyitems(items):
         recipe = getattr(item, "callspec", None) and item.callspec.params.get("recipe")
         if recipe == "2025" and item.path.parent.name not in ("algos", "nn"):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk the million objects of the imports
+    gc.set_threshold(10_000)
 
 
 def pytest_runtest_setup(item):
@@ -97,6 +105,13 @@ def process():
     yield start
     for running in started:
         running.close()
+
+
+@pytest.fixture
+def warm_children(monkeypatch):
+    """Ranks and env workers of runs in this process skip their imports. Those of a `process` still start afresh."""
+    context = warm_context()
+    monkeypatch.setattr(processes, "multiprocessing", SimpleNamespace(get_context=lambda _: context))
 
 
 @pytest.fixture

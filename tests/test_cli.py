@@ -79,6 +79,7 @@ def test_hydra_full_error_shows_the_traceback(command, monkeypatch):
 
 
 @pytest.mark.parametrize("arguments", [["sheeprl.py"], ["-m", "sheeprl", "--help"], ["sheeprl_eval.py", "--help"]])
+@pytest.mark.slow
 def test_help_comes_without_importing_torch(arguments):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", *arguments], cwd=tiny.ROOT, capture_output=True, text=True

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,13 +24,18 @@ from tests.support import tiny
 pytestmark = pytest.mark.slow
 
 PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "howto").glob("*.md"))]
-BLOCKS = [match.groups() for page in PAGES for match in re.finditer(r"```(\w*)\n(.*?)```", page.read_text(), re.S)]
+BY_PAGE = {page.name: re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.S) for page in PAGES}
+IN_ORDER = BY_PAGE.pop("recorded_data.md")
+BLOCKS = [block for blocks in BY_PAGE.values() for block in blocks]
+ENTRIES = {"sheeprl": "train", "sheeprl-eval": "evaluate", "sheeprl-plot": "plot", "sheeprl-export": "export"}
 COMMANDS = {line for kind, text in BLOCKS if kind == "sh" for line in text.splitlines() if not line.startswith("#")}
 EXAMPLE = tiny.ROOT / "examples/custom_env"
 
 
-def make_my_run():
-    shutil.copytree(tiny.train(), "my_run")
+@pytest.fixture(scope="session")
+def make_my_run(tmp_path_factory):
+    run = cache(lambda: tiny.train(f"log_root={tmp_path_factory.mktemp('runs')}"))
+    return lambda: [shutil.copytree(run(), place) for place in ("my_run", "logs/runs/a/version_0")]
 
 
 def check_training(words, command, monkeypatch):
@@ -37,6 +43,8 @@ def check_training(words, command, monkeypatch):
     if "my_configs" in words:
         Path("my_configs/exp").mkdir(parents=True)
         Path("my_configs/exp/acrobot.yaml").write_text(next(text for kind, text in BLOCKS if kind == "yaml"))
+    if "my_explored_run" in " ".join(words):
+        shutil.move(tiny.train("env.id=MountainCar-v0", "dry_run=True", recipe="2023 exploring"), "my_explored_run")
     if "maze" in " ".join(words):
         monkeypatch.chdir(EXAMPLE)
     if arguments.multirun:
@@ -45,6 +53,9 @@ def check_training(words, command, monkeypatch):
         if "hydra/launcher=submitit_slurm" in words:  # composed for Slurm, and run here
             monkeypatch.setattr(Plugins, "instantiate_launcher", launch_here)
         assert command(*words).code == 0 and len({job.config.run_name for job in jobs}) >= 3
+    elif any(word.startswith(("env.vectorized", "env.wrappers")) for word in words):
+        pytest.importorskip("envpool" if "envpool" in " ".join(words) else "sheeprl")
+        assert command(*words, "dry_run=True").code == 0
     else:
         assert command(*words, "--cfg", "job").code == 0
 
@@ -56,15 +67,15 @@ def launch_here(_, **setup):
 
 
 @pytest.mark.parametrize("line", sorted(COMMANDS))
-def test_each_command_works(line, command, monkeypatch):
+def test_each_command_works(line, command, monkeypatch, make_my_run):
     line = re.sub(r"^([A-Z_]+=\S+ )*(srun |\.venv[/\\]\w+[/\\])?", "", line).replace("python sheeprl.py", "sheeprl")
     program, *words = shlex.split(line, comments=True)
     if "my_run" in line or program == "sheeprl-plot":
         make_my_run()
     if program == "sheeprl":
         check_training(words, command, monkeypatch)
-    elif program in ("sheeprl-eval", "sheeprl-plot"):
-        assert command(*words, entry={"sheeprl-eval": "evaluate", "sheeprl-plot": "plot"}[program]).code == 0
+    elif entry := ENTRIES.get(program):
+        assert command(*words, entry=entry).code == 0
     elif program == "make":
         subprocess.run(["make", "--dry-run", *words], cwd=tiny.ROOT, check=True, capture_output=True)
     elif program == "pip":
@@ -84,13 +95,27 @@ def test_each_command_works(line, command, monkeypatch):
 @pytest.mark.parametrize(
     "snippet", [text for kind, text in BLOCKS if kind == "python" and text[0] != "#"], ids=lambda _: ""
 )
-def test_each_python_snippet_runs(snippet, monkeypatch):
+def test_each_python_snippet_runs(snippet, monkeypatch, make_my_run):
     """Those that start with a file's name are in test_extending.py."""
     make_my_run()
     train, names = sheeprl.train, {}
-    monkeypatch.setattr(sheeprl, "train", lambda overrides: train([*overrides, "dry_run=True", "num_threads=1"]))
+    monkeypatch.setattr(sheeprl, "train", lambda settings, **more: train(settings | {"dry_run": True}, **more))
     exec(snippet, names)
     assert callable(names["policy"])
+
+
+@pytest.mark.slow
+def test_the_page_on_recorded_data_leads_from_logs_to_a_policy(command, make_my_run, monkeypatch, capsys):
+    make_my_run()
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    for kind, text in IN_ORDER:
+        if kind == "python":
+            exec(text, {})
+        for program, *words in map(shlex.split, text.splitlines() if kind == "sh" and "benchmarks" not in text else []):
+            short = ["algo.total_steps=4", "algo.run_test=False"] * (program == "sheeprl")
+            assert command(*words, *short, entry=ENTRIES[program]).code == 0
+    assert capsys.readouterr().out.count("(201, 3)") == 10
+    assert tiny.last_checkpoint(Path("logs/runs/from_logs/version_0"))["updates"] == 4
 
 
 def test_every_block_is_of_a_kind_that_is_checked_and_every_link_leads_somewhere():

@@ -8,7 +8,7 @@ import torch
 import sheeprl
 from sheeprl.algos.dreamer_v3 import assembly
 from sheeprl.reporting.history import History
-from sheeprl.training.launching import session
+from sheeprl.training.launching import inputs
 from tests.support import tiny
 
 
@@ -22,6 +22,7 @@ def shown(file_name):
     ("file_name", "tag", "changes_the_model"),
     [("action_loss.py", "Loss/action_loss", True), ("restless.py", "Grads/actor_restless", False)],
 )
+@pytest.mark.slow
 def test_a_new_part_learns_is_logged_and_resumes_exactly(
     file_name, tag, changes_the_model, recipe, interrupted, monkeypatch
 ):
@@ -41,7 +42,7 @@ def test_a_new_part_learns_is_logged_and_resumes_exactly(
 
 def test_a_new_source_of_envs_trains_and_resumes_exactly(interrupted, monkeypatch):
     walks = shown("walks.py")["Walks"]
-    monkeypatch.setattr(session, "open_envs", lambda config, rank, _: walks(config))
+    monkeypatch.setattr(inputs, "open_envs", lambda config, rank, _: walks(config))
     run = tiny.resume(interrupted(5))
     tiny.assert_same_run(run, tiny.train())
     assert tiny.last_checkpoint(run)["updates"] == 10 and tiny.episodes(run)[0]["length"] == 10

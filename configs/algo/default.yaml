@@ -20,6 +20,14 @@ standardize_vectors: False # read each number in deviations from its running mea
 carry_vectors: False # keep the vectors in the model's state, and predict how they change
 scale_rewards: False # divide rewards by their running root mean square
 continue_gradient: False # the actor's gradient through the dynamics also passes through the probability of going on
+detach_task_heads: False # the reward and continue losses do not shape the model's state
+
+# Exploration, which `exploration=p2e` sets up.
+ensembles: null # networks whose disagreement shows what the model does not know
+critics_exploration: {} # the explorer's critics by name, each with a weight and a reward_type: intrinsic or task
+intrinsic_reward_multiplier: 1 # of the ensemble's disagreement, as the explorer's reward
+player:
+  actor_type: task # the actor that collects: task, exploration, or both by turns of an episode
 
 dense_units: ??? # width of the MLPs
 mlp_layers: ??? # blocks per MLP
@@ -36,6 +44,7 @@ mlp_keys:
   decoder: null # those to reconstruct; null is the encoder's
 
 capture_graph: True # replay the update as one graph of kernels: on one GPU, or for a small model on a CPU
+overlap_envs: auto # choose the next actions before the updates, so the envs step while the device trains; auto is on a GPU
 compile:
   enabled: False # torch.compile the step functions
   mode: default # default or max-autotune-no-cudagraphs; reduce-overhead and max-autotune also imply capture_graph
@@ -44,6 +53,7 @@ loss_scales:
   observation: 1.0 # weight of the decoder's loss
   image: 1.0 # weight of the images within it
   replay_value: 0.0 # weight of the critic's loss on replayed rows
+  cloning: 0.0 # weight of the actor's error on the actions in data.source
 
 world_model:
   stochastic_size: 32 # latents per state (S)
@@ -77,6 +87,7 @@ actor:
   dense_units: ${algo.dense_units} # their width
   ent_coef: 3e-4 # weight of the entropy bonus
   entropy_target: null # a share of a uniform policy's entropy; the bonus grows below it and shrinks above
+  entropy_half_life: null # updates in which that target halves; null keeps it
   unimix: ${algo.unimix} # share of uniform probability mixed into discrete actions
   squash: False # a continuous action is the tanh of a normal draw, in place of action_clip
   min_std: 0.1 # least spread of continuous actions

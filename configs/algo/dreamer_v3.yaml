@@ -11,6 +11,7 @@ dense_units: 1024
 mlp_layers: 5
 cnn_channels_multiplier: 96
 continue_as_probability: False # imagination discounts by the predicted probability of going on, not its mode
+raw_two_hot: False # rewards and values are averaged in their own space, as in the 2025 recipe, not in symlog space
 
 world_model:
   kl_dynamic: 0.5 # weight of the KL that trains the prior

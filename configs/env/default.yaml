@@ -10,4 +10,12 @@ max_episode_steps: null # policy steps before an episode is cut; null or -1 is t
 reward_as_observation: False # add the last reward as the observation key `reward`
 action_mask_key: action_mask # the observation key, if there is one, that marks the legal actions
 step_timeout: 600 # seconds a reset or step may take before the env is rebuilt; null waits forever
+image_layout: null # HWC or CHW, or one of them by key; null puts the channels first if that axis is the shortest
+info_keys: [] # keys of `info` whose last value in each episode is logged; is_success and success always are
+reset_options: null # passed to every reset
+seed_every_episode: True # False gives an env's first reset seed + its index, and later ones no seed
+own_seed_and_rank: True # a key seed or rank under env.wrapper becomes seed + the env's index, or that index
+vectorized: False # env.id or the target gives one vector env of num_envs
+autoreset_mode: null # of a vector env: next_step, same_step or disabled; null is what its metadata says
+wrappers: [] # import paths, or a `_target_` and its arguments each, applied in order
 wrapper: ??? # a `_target_` that builds one env, and its arguments

@@ -25,7 +25,8 @@ algo:
   scale_rewards: True
   continue_as_probability: True
   continue_gradient: True
-  two_hot_limit: 10
+  raw_two_hot: True
+  two_hot_limit: 7
   loss_scales:
     image: 0.1
     replay_value: 0.3
@@ -57,7 +58,8 @@ algo:
     max_std: 1.6
     init_std: 1.5
     ent_coef: 0.01
-    entropy_target: 0.65
+    entropy_target: 0.75
+    entropy_half_life: 4000
     optimizer:
       lr: 5e-4
   critic:

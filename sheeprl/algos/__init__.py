@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,6 +29,21 @@ class Networks(Protocol):
     def dream(self, episode: Tensors, observed: int, generator: torch.Generator) -> Tensors:
         """Predicted observations for [T, 1] rows, of which only the first `observed` are seen."""
 
+    def features(self, memory: Tensors) -> Tensor: ...
+
+    def value(self, memory: Tensors) -> Tensor:
+        """In the env's units."""
+
+    def imagine(
+        self,
+        memory: Tensors,
+        legal: Tensor | None,
+        actions: Tensor | None,
+        horizon: int,
+        generator: torch.Generator | None,
+    ) -> Tensors:
+        """Rows that follow one env's memory under [H, 1, A] actions, or its own: also `continue` and `value`."""
+
     def weights(self) -> Tensors:
         """All that acting needs, by the names that a checkpoint holds it under."""
 
@@ -51,8 +65,8 @@ class Agent(Protocol):
     def derived_from_data(self) -> list[str]:
         """The scales that its updates have found so far, in words."""
 
-    def act(self, state: Tensors | None, row: Arrays) -> tuple[np.ndarray, Tensors]:
-        """`state` is None, or what the last call returned."""
+    def act(self, state: Tensors | None, row: Arrays) -> tuple[Tensor, Tensors]:
+        """`state` is None, or what the last call returned. It does not wait for the device."""
 
     def update(self, batch: Arrays) -> Tensors:
         """Learn from [T, B] rows. Return scalar metrics by tag, `Grads/skipped` (0 or 1) among them."""
@@ -68,10 +82,14 @@ class Agent(Protocol):
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        """Start from the `state_dict` of an agent that explored, as far as this one has the same parts."""
+
 
 def build_networks(config: AlgoConfig, codec: Codec, device: torch.device) -> Networks:
     return build_dreamer_networks(config, codec, seed=0).to(device)
 
 
-def build_agent(config: AlgoConfig, codec: Codec, device: Device, ranks: Ranks, seed: int) -> Agent:
-    return DreamerAgent(config, codec, device, ranks, seed)
+def build_agent(config: AlgoConfig, codec: Codec, device: Device, ranks: Ranks, seed: int, recorded: int = 0) -> Agent:
+    """The first `recorded` windows of each batch come from `data.source`."""
+    return DreamerAgent(config, codec, device, ranks, seed, recorded)

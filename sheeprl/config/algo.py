@@ -93,6 +93,7 @@ class ActorConfig(Network):
     moments: Moments
     squash: Fixed[bool] = False
     entropy_target: Free[Annotated[float, Field(lt=1)] | None] = None
+    entropy_half_life: Free[Count | None] = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -110,6 +111,27 @@ class LossScales(Section):
     observation: Free[NonNegative]
     replay_value: Free[NonNegative]
     image: Free[NonNegative] = 1
+    cloning: Free[NonNegative] = 0
+
+
+class Optimized(Section):
+    optimizer: Optimizer
+    clip_gradients: Free[NonNegative | None]
+
+
+class EnsembleConfig(Network, Optimized):
+    n: Fixed[Bins]
+    relative: Fixed[bool]
+    penalty: Free[NonNegative]
+
+
+class ExplorationCritic(Section):
+    weight: NonNegative
+    reward_type: Literal["intrinsic", "task"]
+
+
+class Player(Section):
+    actor_type: Fixed[Literal["task", "exploration", "both"]] = "task"
 
 
 class AlgoConfig(Section):
@@ -144,22 +166,33 @@ class AlgoConfig(Section):
     actor: ActorConfig
     critic: CriticConfig
     capture_graph: Free[bool] = False
+    overlap_envs: Free[bool | Literal["auto"]] = False
     standardize_vectors: Fixed[bool] = False
     carry_vectors: Fixed[bool] = False
     scale_rewards: Fixed[bool] = False
     continue_gradient: Free[bool] = False
     dynamics_horizon: Free[Count | None] = None
     two_hot_limit: Fixed[Annotated[float, Field(gt=0, le=80)]] = 20
+    detach_task_heads: Free[bool] = False
+    ensembles: Fixed[EnsembleConfig | None] = None
+    critics_exploration: Fixed[dict[Annotated[str, Field(pattern=r"^\w+$")], ExplorationCritic]] = {}
+    intrinsic_reward_multiplier: Free[Positive] = 1
+    player: Player = Player()
+
+    @model_validator(mode="after")
+    def _can_explore(self) -> Self:
+        if self.critics_exploration and not (self.ensembles and self.explores):
+            raise ValueError("critics_exploration needs a weight above 0, and algo.ensembles. Add exploration=p2e")
+        return self
+
+    @property
+    def explores(self) -> bool:
+        return any(critic.weight for critic in self.critics_exploration.values())
 
     @property
     def window(self) -> int:
         """Consecutive rows of one env that an update reads."""
         return self.replay_context + self.per_rank_sequence_length
-
-
-class Optimized(Section):
-    optimizer: Optimizer
-    clip_gradients: Free[NonNegative | None]
 
 
 class Recurrent2023(Recurrent):
@@ -186,6 +219,7 @@ class Critic2023(CriticConfig, Optimized):
 class Algo2023(AlgoConfig):
     name: Fixed[Literal["dreamer_v3"]]
     continue_as_probability: Free[bool]
+    raw_two_hot: Fixed[bool] = False
     world_model: WorldModel2023
     actor: Actor2023
     critic: Critic2023

@@ -1,9 +1,10 @@
 """The flags of the `sheeprl` command."""
 
 import argparse
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
 
+from sheeprl.config import overrides
 from sheeprl.errors import UserError
 
 
@@ -24,3 +25,13 @@ def split_arguments(arguments: Sequence[str], flags: bool = True) -> argparse.Na
         parser.add_argument("--multirun", "-m", action="store_true")
         parser.add_argument("--cfg", "-c", choices=["job"])
     return parser.parse_intermixed_args(arguments)
+
+
+def from_python(given: Sequence[str] | Mapping[str, Any]) -> tuple[overrides.Overrides, list[str]]:
+    """What `sheeprl.train` was given, and the config folders among that."""
+    if isinstance(given, Mapping):
+        values = dict(given)
+        folders = [str(values.pop("--config-dir"))] if "--config-dir" in values else []
+        return overrides.of_values(values), folders
+    arguments = split_arguments(given, flags=False)
+    return overrides.parse(arguments.overrides), arguments.config_dir

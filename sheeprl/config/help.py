@@ -13,6 +13,7 @@ Train DreamerV3.
   sheeprl checkpoint.resume_from=<run folder>              go on exactly where a run stopped
   sheeprl -m exp=dreamer_v3_cartpole seed=0,1,2            a sweep
   sheeprl-eval checkpoint_path=<run folder>                play a checkpoint
+  sheeprl-export checkpoint_path=<run folder>              write its policy to ONNX
   sheeprl-plot <run folders> --out curves.png              learning curves
 
 Presets (exp=):
@@ -27,13 +28,16 @@ Flags:
 
 Any key can be set as key=value. Each is explained in the files under {folder}"""
 
-_EVALUATE = """\
+_COMMANDS = {
+    "eval": """\
 Play episodes with a trained agent, and write results.json.
 
-  sheeprl-eval checkpoint_path=<run folder> episodes=20 greedy=True env.capture_video=True
+  sheeprl-eval checkpoint_path=<run folder> episodes=20 greedy=True env.capture_video=True""",
+    "export": """\
+Write a trained agent's acting step to a file that runs without this package.
 
-Options, typed as key=value, with their defaults:
-{options}"""
+  sheeprl-export checkpoint_path=<run folder> out=policy.onnx""",
+}
 
 
 def train_help(presets: Presets) -> str:
@@ -50,9 +54,11 @@ def train_help(presets: Presets) -> str:
     return _TRAIN.format(presets="\n".join(described), groups="\n".join(groups), folder=BUILT_IN)
 
 
-def evaluate_help() -> str:
-    options = (BUILT_IN / "eval_config.yaml").read_text(encoding="utf-8").partition("\n")[2]
-    return _EVALUATE.format(options=textwrap.indent(options.rstrip(), "  "))
+def command_help(command: str) -> str:
+    options = (BUILT_IN / f"{command}_config.yaml").read_text(encoding="utf-8").partition("\n")[2].rstrip()
+    return (
+        f"{_COMMANDS[command]}\n\nOptions, typed as key=value, with their defaults:\n{textwrap.indent(options, '  ')}"
+    )
 
 
 def _description(preset: Path) -> str:

@@ -45,6 +45,15 @@ def _looks_outside(text: str) -> bool:
     return _looks_outside(simpler) if count else "${" in text
 
 
+def references(source: Tree) -> set[str]:
+    """The keys that interpolations read."""
+    found = set()
+    for key, value in flatten(source, into_lists=True).items():
+        for dots, name in re.findall(r"\$\{\s*(?:oc\.select:)?(\.*)([\w.-]+)[\s\[,}]", str(value)):
+            found.add(".".join([*key.split(".")[: -len(dots)], name]))
+    return found
+
+
 def as_literal(value: Any) -> Any:
     """A value that resolves to itself."""
     if isinstance(value, dict):
@@ -74,4 +83,9 @@ def _plain_errors() -> Iterator[None]:
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} has no value. Set it: {error.full_key}=...") from error
     except OmegaConfBaseException as error:
+        if section := re.search(r"node `(.*)` is not a container", str(error)):
+            raise UserError(
+                f"{section[1]} must hold keys, and has one value or none. In a preset, put a plain space after each "
+                "colon, and leave out a section that has nothing under it."
+            ) from error
         raise UserError(f"{error.full_key} cannot be resolved: {str(error).splitlines()[0]}") from error

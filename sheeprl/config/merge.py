@@ -56,7 +56,7 @@ def changes(old: Config, new: Config) -> dict[str, tuple[object, object]]:
 def refuse_fixed_changes(old: Config, new: Config) -> None:
     fixed = keys_that_are(OnResume.FIXED, old)
     for key, (before, after) in changes(old, new).items():
-        if key in fixed:
+        if any(f"{key}.".startswith(f"{own}.") for own in fixed):
             raise UserError(
                 f"{key} cannot change on resume ({before} -> {after}): the saved state depends on it. "
                 "Leave it out, or start a new run."

@@ -4,7 +4,7 @@ import logging
 from fnmatch import fnmatchcase
 from typing import Any
 
-from sheeprl.config.tree import Tree, flatten, remove
+from sheeprl.config.tree import Tree, flatten, get, remove
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -12,7 +12,6 @@ log = logging.getLogger(__name__)
 WITHOUT_EFFECT = (
     "buffer.validate_args",
     "buffer.from_numpy",
-    "algo.player",
     "algo.compile.player",
     "env.frame_stack",
     "env.frame_stack_dilation",
@@ -20,6 +19,9 @@ WITHOUT_EFFECT = (
     "metric.aggregator",
     "metric.sync_on_compute",
     "model_manager",
+    "checkpoint.memmap_buffer",
+    "cublas_workspace_config",
+    "distribution.validate_args",
 )
 # A key's pattern, and the only value that is implemented (itself a pattern, if text).
 ONE_VALUE: dict[str, Any] = {
@@ -27,7 +29,7 @@ ONE_VALUE: dict[str, Any] = {
     "algo.normalize_actions": True,
     "distribution.type": "auto",
     "env.mask_velocities": False,
-    "env.actions_as_observation.num_stack": -1,
+    "algo.world_model.discount_model.learnable": True,
     "buffer.memmap_dir": None,
     "fabric._target_": "lightning.*Fabric",
     "algo*layer_norm.kw.eps": 1e-3,
@@ -43,7 +45,8 @@ REPLACED = {
 def drop_keys_without_effect(tree: Tree) -> None:
     """Before interpolations are resolved, as theirs may name keys that do not exist here."""
     keys = list(flatten(tree))
-    for section in WITHOUT_EFFECT:
+    player = [key for key in keys if f"{key}.".startswith("algo.player.") and key != "algo.player.actor_type"]
+    for section in (*WITHOUT_EFFECT, *player):
         if any(f"{key}.".startswith(f"{section}.") for key in keys):
             remove(tree, section)
             log.warning("%s has no effect here and is ignored.", section)
@@ -51,10 +54,18 @@ def drop_keys_without_effect(tree: Tree) -> None:
 
 def drop_keys_of_one_value(tree: Tree) -> None:
     """Refuses those that ask for something we do not do."""
+    if (stacked := get(tree, "env.actions_as_observation.num_stack") or -1) not in range(-1000, 1):
+        raise UserError(
+            f"env.actions_as_observation.num_stack={stacked} is not implemented: the agent already remembers its "
+            "actions. Leave the key out, or set it to -1."
+        )
+    for name in ("num_stack", "noop", "dilation"):
+        remove(tree, f"env.actions_as_observation.{name}")
+    patterns = ONE_VALUE | {f"algo.*.{name}": get(tree, f"algo.{name}") for name in ("dense_act", "cnn_act")}
     for key, value in flatten(tree).items():
         if key in REPLACED:
             raise UserError(f"{key} is not a setting here. Use {REPLACED[key]}.")
-        for pattern, implemented in ONE_VALUE.items():
+        for pattern, implemented in patterns.items():
             if fnmatchcase(key, pattern):
                 if not _agrees(value, implemented):
                     raise UserError(f"{key}={value} is not implemented. Leave the key out, or set it to {implemented}.")

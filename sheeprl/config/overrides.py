@@ -1,17 +1,19 @@
 """What was typed: choices of presets, which Hydra composes, and values, which go on top of any base."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from sheeprl.config.interpolation import as_literal
 from sheeprl.config.tree import Tree, flatten, get, put, remove
 from sheeprl.errors import UserError
 
-GROUPS = ("algo", "buffer", "checkpoint", "env", "exp", "fabric", "logger", "metric", "optim")
+GROUPS = ("algo", "buffer", "checkpoint", "data", "env", "exp", "exploration", "fabric", "logger", "metric", "optim")
 # These hold the user's own text, which Hydra's grammar would reject for a bracket or an accent.
 TEXT_KEYS = (
     "log_root",
@@ -20,10 +22,17 @@ TEXT_KEYS = (
     "run_name",
     "env.id",
     "env.action_mask_key",
+    "eval.env.id",
+    "eval.metric",
     "checkpoint.resume_from",
     "checkpoint.init_from",
+    "checkpoint.exploration_ckpt_path",
+    "data.source",
     "checkpoint_path",
+    "record",
+    "minari",
     "output_dir",
+    "out",
 )
 _REMOVE = object()
 
@@ -65,13 +74,41 @@ def parse(arguments: Sequence[str]) -> Overrides:
     return overrides
 
 
+def of_values(given: Mapping[str, Any]) -> Overrides:
+    """From Python: keys are dotted or nested, and a class or function stands for its import path."""
+    overrides = Overrides()
+    for key, value in given.items():
+        if is_group(key := str(key).lstrip("+")) and isinstance(value, str):
+            overrides.presets[key] = value
+        else:
+            overrides.values |= flatten({key: _plain(key, value)})
+    return overrides
+
+
+def _plain(key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _plain(f"{key}.{name}", item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(key, item) for item in value]
+    if isinstance(value, os.PathLike):
+        return as_literal(os.fspath(value))
+    if "<" not in getattr(value, "__qualname__", "<"):
+        return f"{value.__module__}.{value.__qualname__}"
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, str | int | float | list | None):
+        raise UserError(f"{key} is a {type(value).__name__}, which a config cannot hold. Use it in a factory, as env=.")
+    return value
+
+
 def is_group(key: str) -> bool:
     return key.partition("@")[0] in GROUPS
 
 
 def _value(key: str, text: str) -> Any:
     quoted = re.fullmatch(r"(['\"]).*\1", text)
-    if key in TEXT_KEYS and not quoted and text != "null":
+    if key == "data.source" and re.fullmatch(r"\[[^'\"]*\]", text):
+        return [name.strip() for name in text[1:-1].split(",") if name.strip()]
+    if key in TEXT_KEYS and not quoted and text != "null" and not (key == "data.source" and re.match(r"\[['\"]", text)):
         return text
     try:
         (override,) = OverridesParser.create().parse_overrides([f"key={text}"])

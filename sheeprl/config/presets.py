@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from dotenv import dotenv_values
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
@@ -17,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from sheeprl.config.tree import Tree
 from sheeprl.errors import UserError, did_you_mean
 
+_VARIABLE = "SHEEPRL_SEARCH_PATH"
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the YAML inside the package; a clone has it beside the package.
 BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -26,7 +28,7 @@ class Presets:
     """The built-in presets, and those under `--config-dir` and SHEEPRL_SEARCH_PATH."""
 
     def __init__(self, config_dirs: Sequence[str] = ()) -> None:
-        entries = [*config_dirs, *filter(None, os.environ.get("SHEEPRL_SEARCH_PATH", "").split(";"))]
+        entries = [*config_dirs, *filter(None, _search_path().split(";"))]
         entries = [entry for entry in entries if entry != "pkg://sheeprl.configs"]  # the built-in ones
         self.packages = [entry for entry in entries if entry.startswith("pkg://")]
         self.folders = [
@@ -35,7 +37,7 @@ class Presets:
         for folder in self.folders:
             if not folder.is_dir():
                 raise UserError(
-                    f"The config folder {folder} does not exist. Check --config-dir and SHEEPRL_SEARCH_PATH."
+                    f"The config folder {folder} does not exist. Check --config-dir and {_VARIABLE}, also in .env."
                 )
 
     def files(self, group: str) -> dict[str, Path]:
@@ -97,6 +99,14 @@ class Presets:
             except (yaml.YAMLError, OmegaConfBaseException) as error:
                 return f"{file} is not valid YAML: {' '.join(str(error).split())}"
         return None
+
+
+def _search_path() -> str:
+    """The variable, which the original's users keep in ./.env."""
+    try:
+        return os.environ.get(_VARIABLE) or dotenv_values(".env", encoding="utf-8-sig").get(_VARIABLE) or ""
+    except UnicodeDecodeError as error:
+        raise UserError(f".env, which is read for {_VARIABLE}, is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def hydra_choice(key: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """The whole config of a run, and of an evaluation."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -15,8 +16,10 @@ from sheeprl.config.section import (
     PerLaunch,
     Positive,
     Section,
+    Share,
     Target,
 )
+from sheeprl.errors import UserError
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 _SHORT_PRECISIONS = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
@@ -24,6 +27,10 @@ Precision = Annotated[
     Literal["32-true", "bf16-mixed", "16-mixed", "auto"],
     BeforeValidator(lambda precision: _SHORT_PRECISIONS.get(str(precision), precision)),
 ]
+Layout = Literal["HWC", "CHW"]
+Wrapper = Annotated[Target, BeforeValidator(lambda entry: {"_target_": entry} if isinstance(entry, str) else entry)]
+FACTORY = "<factory>"  # stands in the config for the target that `sheeprl.train` was given as `env`
+NO_ENV = "no_env"  # the id of a run that learns offline, and has no env to evaluate in
 # Our own envs, and the arguments that their rows depend on.
 SUITES = {
     "sheeprl.envs.suites.gym.make": ("id",),
@@ -33,6 +40,10 @@ SUITES = {
     "sheeprl.envs.suites.crafter.Crafter": ("id", "screen_size"),
     "sheeprl.envs.suites.retro.make": ("id",),
 }
+
+
+def _as_list(given: Any) -> Any:
+    return [] if given is None else given if isinstance(given, list | tuple) else [given]
 
 
 class EnvConfig(Section):
@@ -49,6 +60,24 @@ class EnvConfig(Section):
     action_mask_key: Fixed[str | None]
     step_timeout: Free[Positive | None]
     wrapper: Annotated[Target, FixedEntries(SUITES)]
+    wrappers: Free[tuple[Wrapper, ...]] = ()
+    image_layout: Fixed[Layout | dict[str, Layout] | None] = None
+    info_keys: Free[tuple[str, ...]] = ()
+    reset_options: Free[dict[str, Any] | None] = None
+    seed_every_episode: Free[bool] = True
+    own_seed_and_rank: Free[bool] = False
+    vectorized: Fixed[bool] = False
+    autoreset_mode: Free[Literal["next_step", "same_step", "disabled"] | None] = None
+
+    @property
+    def exists(self) -> bool:
+        return self.wrapper.get("id") != NO_ENV
+
+    @model_validator(mode="after")
+    def _suits_a_vector_env(self) -> Self:
+        if self.vectorized and self.reward_as_observation:
+            raise ValueError("reward_as_observation cannot be put on a vector env. Add the reward in the env itself")
+        return self
 
 
 class BufferConfig(Section):
@@ -56,6 +85,26 @@ class BufferConfig(Section):
     memmap: Free[bool]
     checkpoint: Free[bool]
     online: Free[bool]
+    load_from_exploration: PerLaunch[bool] = False
+
+
+class DataConfig(Section):
+    source: Free[Annotated[tuple[str, ...], BeforeValidator(_as_list)]] = ()
+    share: Free[Share] = 0.25
+    offline: Fixed[bool] = False
+    accept_changes: PerLaunch[bool] = False
+
+    @model_validator(mode="after")
+    def _has_data(self) -> Self:
+        if self.offline and not self.source:
+            raise ValueError("offline needs episodes to learn from. Set data.source")
+        return self
+
+    def windows_of(self, batch: int) -> int:
+        """How many of a batch's come from the data. A share between 0 and 1 leaves each side at least one."""
+        if self.offline or not self.source:
+            return batch * self.offline
+        return min(max(round(self.share * batch), self.share > 0), batch - (self.share < 1))
 
 
 class CheckpointConfig(Section):
@@ -67,6 +116,21 @@ class CheckpointConfig(Section):
     init_from: PerLaunch[str | None]
     restore_envs: Free[bool]
     refill_replay: PerLaunch[bool] = False
+    init_parts: PerLaunch[Annotated[tuple[str, ...], Field(min_length=1)] | None] = None
+    exploration_ckpt_path: PerLaunch[str | None] = None
+
+    @property
+    def loads_an_actor(self) -> bool:
+        whole = self.init_parts is None or "actor" in self.init_parts
+        return bool(self.exploration_ckpt_path) or (self.init_from is not None and whole)
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.init_parts and not self.init_from:
+            raise ValueError("init_parts needs a run to take them from. Set checkpoint.init_from")
+        if self.init_from and self.exploration_ckpt_path:
+            raise ValueError("init_from and exploration_ckpt_path both say what to start from. Leave one out")
+        return self
 
 
 class FabricConfig(Section):
@@ -90,6 +154,8 @@ class EvalConfig(Section):
     episodes: Free[Count]
     greedy: Free[bool]
     stop_at_return: Free[float | None]
+    metric: Free[str] = "return"
+    env: Free[dict[str, Any]] = {}
 
     @model_validator(mode="after")
     def _can_stop(self) -> Self:
@@ -100,7 +166,7 @@ class EvalConfig(Section):
 
 class Config(Section):
     seed: Free[CountOrZero]
-    num_threads: Free[Count | None]
+    num_threads: Free[Count | Literal["auto"] | None]
     dry_run: Free[bool]
     float32_matmul_precision: Free[Literal["highest", "high", "medium"]]
     torch_use_deterministic_algorithms: Free[bool]
@@ -117,6 +183,25 @@ class Config(Section):
     fabric: FabricConfig
     metric: MetricConfig
     eval: EvalConfig
+    data: DataConfig = DataConfig()
+    _factory: Callable[..., Any] | None = None
+
+    @property
+    def factory(self) -> Callable[..., Any] | None:
+        """It travels with the config to other processes, and is never stored."""
+        return self._factory
+
+    def with_factory(self, factory: Callable[..., Any] | None) -> Self:
+        if factory is None:
+            return self
+        if not callable(factory):
+            raise UserError(
+                f"env= takes a function that makes an env, not a {type(factory).__name__}: env=lambda: MyEnv()"
+            )
+        wrapper = self.env.wrapper if self.env.wrapper["_target_"] == FACTORY else {"_target_": FACTORY}
+        config = self.model_copy(update={"env": self.env.model_copy(update={"wrapper": wrapper})})
+        config._factory = factory
+        return config
 
     @property
     def restore_envs(self) -> bool:
@@ -124,6 +209,15 @@ class Config(Section):
 
     def to_tree(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
+
+
+class ExportCommand(Section):
+    """The options of sheeprl-export."""
+
+    checkpoint_path: str
+    out: str | None
+    minari: str | None
+    trust: bool
 
 
 class EvalDevice(Section):
@@ -140,6 +234,7 @@ class EvalCommand(Section):
     seed: CountOrZero | None
     greedy: bool
     dream: bool
+    record: str | None
     num_threads: Count
     fabric: EvalDevice
     env: dict[str, Any]

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -10,13 +11,20 @@ from sheeprl import scoped
 from sheeprl.config.tree import Tree
 from sheeprl.errors import UserError, did_you_mean
 
+_HYDRAS = ("_target_", "_args_", "_partial_", "_convert_", "_recursive_")
+
 
 def locate(path: str, key: str) -> Callable[..., Any]:
-    """The class or function at an import path, which the config holds under `key`."""
-    module, _, name = path.rpartition(".")
-    found = import_users_module(module, f"{key}={path}")
+    """The class, function or method at an import path, which the config holds under `key`."""
+    owner, _, name = path.rpartition(".")
+    try:
+        found: Any = import_users_module(owner, f"{key}={path}")
+    except UserError:
+        if "." not in owner:
+            raise
+        found = locate(owner, key)
     if not hasattr(found, name):
-        raise UserError(f"{key}={path} cannot be imported: {module} has no {name}.{did_you_mean(name, dir(found))}")
+        raise UserError(f"{key}={path} cannot be imported: {owner} has no {name}.{did_you_mean(name, dir(found))}")
     return getattr(found, name)
 
 
@@ -36,18 +44,19 @@ def import_users_module(module: str, setting: str) -> ModuleType:
         ) from error
 
 
-def accepts(function: Callable[..., Any], argument: str) -> bool:
-    return argument in inspect.signature(function).parameters
+def accepts(function: Callable[..., Any], argument: str, or_any: bool = False) -> bool:
+    """By name. With `or_any`, `**kwargs` will do too."""
+    parameters = inspect.signature(function).parameters
+    return argument in parameters or (or_any and any(p.kind is p.VAR_KEYWORD for p in parameters.values()))
 
 
 def instantiate(tree: Tree, key: str, *args: Any, **defaults: Any) -> Any:
-    """Call the tree's target with the tree's other entries, after building the targets nested among them."""
-    function = locate(tree["_target_"], f"{key}._target_")
-    arguments = defaults | {
-        name: instantiate(value, f"{key}.{name}") if isinstance(value, dict) and "_target_" in value else value
-        for name, value in tree.items()
-        if name not in ("_target_", "_convert_")
-    }
+    return call(locate(tree["_target_"], f"{key}._target_"), tree, key, *args, **defaults)
+
+
+def call(function: Callable[..., Any], tree: Tree, key: str, *args: Any, **defaults: Any) -> Any:
+    """Call it with the tree's entries, after building the targets nested among them."""
+    args, arguments = _arguments(tree, key, args, defaults)
     signature = inspect.signature(function)
     try:
         signature.bind(*args, **arguments)
@@ -57,3 +66,22 @@ def instantiate(tree: Tree, key: str, *args: Any, **defaults: Any) -> Any:
         hint = did_you_mean(f"{key}.{unknown[0]}", real) if unknown else ""
         raise UserError(f"{key} does not fit {tree['_target_']}: {error}.{hint}") from error
     return function(*args, **arguments)
+
+
+def _arguments(tree: Tree, key: str, args: tuple[Any, ...], defaults: Tree) -> tuple[tuple[Any, ...], Tree]:
+    build = _built if tree.get("_recursive_", True) else lambda value, _: value
+    named = {name: build(value, f"{key}.{name}") for name, value in tree.items() if name not in _HYDRAS}
+    return (*args, *build(tree.get("_args_", []), f"{key}._args_")), defaults | named
+
+
+def _built(value: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return [_built(item, f"{key}.{index}") for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if "_target_" not in value:
+        return {name: _built(item, f"{key}.{name}") for name, item in value.items()}
+    if value.get("_partial_"):
+        args, arguments = _arguments(value, key, (), {})
+        return partial(locate(value["_target_"], f"{key}._target_"), *args, **arguments)
+    return instantiate(value, key)

@@ -2,15 +2,17 @@
 
 from typing import Any
 
+from sheeprl.errors import UserError
+
 Tree = dict[str, Any]
 
 
-def flatten(tree: Tree, prefix: str = "") -> Tree:
+def flatten(tree: Tree, prefix: str = "", into_lists: bool = False) -> Tree:
     """Each leaf under its dotted key."""
     leaves: Tree = {}
     for name, value in tree.items():
-        key = f"{prefix}{name}"
-        leaves |= flatten(value, f"{key}.") if isinstance(value, dict) and value else {key: value}
+        key, inner = f"{prefix}{name}", dict(enumerate(value)) if into_lists and isinstance(value, list) else value
+        leaves |= flatten(inner, f"{key}.", into_lists) if isinstance(inner, dict) and inner else {key: value}
     return leaves
 
 
@@ -23,18 +25,27 @@ def get(tree: Tree, key: str) -> Any:
 
 
 def put(tree: Tree, key: str, value: Any) -> None:
-    *parents, leaf = key.split(".")
-    for name in parents:
-        if not isinstance(tree.get(name), dict):
-            tree[name] = {}
-        tree = tree[name]
-    tree[leaf] = value
+    """A number in the key is a place in a list, where there is one."""
+    node: Any = tree
+    names = key.split(".")
+    for name, following in zip(names, [*names[1:], None], strict=True):
+        place: Any = int(name) if isinstance(node, list) else name
+        if isinstance(node, list) and place >= len(node):
+            raise UserError(f"{key} cannot be set, as that list has {len(node)} entries. They are counted from 0.")
+        inner = node[place] if isinstance(node, list) else node.get(place)
+        if following is None:
+            node[place] = value
+        elif not isinstance(inner, dict) and not (isinstance(inner, list) and following.isdecimal()):
+            node[place] = {}
+        node = node[place]
 
 
 def remove(tree: Tree, key: str) -> None:
     """Remove a key, and the parents that this leaves empty."""
     name, _, rest = key.partition(".")
-    if rest and isinstance(tree.get(name), dict):
-        remove(tree[name], rest)
-    if not rest or tree.get(name) == {}:
+    if not rest:
         tree.pop(name, None)
+    elif isinstance(tree.get(name), dict) and tree[name]:
+        remove(tree[name], rest)
+        if not tree[name]:
+            del tree[name]

@@ -1,31 +1,41 @@
 """From a tree of values to typed settings, or to one short message."""
 
 import copy
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from sheeprl.config.original_keys import drop_keys_of_one_value
 from sheeprl.config.section import Section
-from sheeprl.config.tree import Tree, flatten, get
+from sheeprl.config.tree import Tree, flatten, get, remove
 from sheeprl.errors import UserError, did_you_mean
 
 S = TypeVar("S", bound=Section)
 
 
-def validate(schema: type[S], tree: Tree) -> S:
+def validate(schema: type[S], tree: Tree, helpers: Collection[str] = ()) -> S:
+    """Keys among `helpers` that the schema does not know are left out."""
     tree = copy.deepcopy(tree)
     drop_keys_of_one_value(tree)
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
-        raise UserError(_explain(error, tree)) from error
+        unknown = _unknown_keys(error, tree)
+        if not (used := [key for key in helpers if any(f"{key}.".startswith(f"{other}.") for other in unknown)]):
+            raise UserError(_explain(error, tree)) from error
+    for key in used:
+        remove(tree, key)
+    return validate(schema, tree, set(helpers) - set(used))
+
+
+def _unknown_keys(error: ValidationError, tree: Tree) -> list[str]:
+    return [_key(problem["loc"], tree) for problem in error.errors() if problem["type"] == "extra_forbidden"]
 
 
 def _explain(error: ValidationError, tree: Tree) -> str:
     problems = error.errors()
-    unknown = [_key(problem["loc"], tree) for problem in problems if problem["type"] == "extra_forbidden"]
-    if unknown:
+    if unknown := _unknown_keys(error, tree):
         real = [key for key in flatten(tree) if not any(f"{key}.".startswith(f"{u}.") for u in unknown)]
         key = next(iter(flatten({unknown[0]: get(tree, unknown[0])})))
         same_leaf = [other for other in real if other.rpartition(".")[2] == key.rpartition(".")[2]]

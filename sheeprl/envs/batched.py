@@ -1,5 +1,6 @@
 """All that the training loop knows of its envs."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -13,20 +14,21 @@ class FinishedEpisode(NamedTuple):
     env: int  # its index on this rank
     total_reward: float
     length: int
+    info: Mapping[str, float] = {}
 
 
 class Envs(Protocol):
     """A rank's `env.num_envs` envs, advanced together a tick at a time."""
 
     codec: Codec
-    row: Arrays | None  # of the last tick; None if every env is about to reset
+    row: Arrays | None  # the newest of each env, to act on; None if every env is about to reset
 
     @property
     def fatal(self) -> BaseException | None:
         """Set once an env is beyond repair. The run then saves and stops."""
 
-    def step(self, actions: np.ndarray, policy_step: int) -> tuple[Arrays, list[FinishedEpisode]]:
-        """One row per env, as `envs.rows` describes. `policy_step` is for messages."""
+    def step(self, actions: np.ndarray, policy_step: int) -> tuple[list[Arrays], list[FinishedEpisode]]:
+        """The ticks to store, as a rule one, each with a row per env. `policy_step` is for messages."""
 
     def record_videos(self, folder: Path) -> None: ...
 

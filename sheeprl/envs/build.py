@@ -1,38 +1,58 @@
-"""One env as the config describes it."""
+"""An env as the config describes it."""
+
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers import AtariPreprocessing, OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from sheeprl import scoped
-from sheeprl.config.schema import Config
-from sheeprl.config.targets import accepts, instantiate, locate
+from sheeprl.config.schema import FACTORY, Config
+from sheeprl.config.targets import accepts, call, locate
+from sheeprl.envs.autoreset import Autoreset, FirstEnv, require_vector_env
 from sheeprl.envs.codec import keys
 from sheeprl.envs.suites import headless
-from sheeprl.envs.wrappers import ActionRepeat, CheckedApi, ExtraObservations, old_api
+from sheeprl.envs.wrappers import ActionRepeat, CheckedApi, EpisodeLimit, ExtraObservations, PlainNumbers, old_api
+from sheeprl.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 @scoped.working_folder_importable()
-def build_env(config: Config, may_render: bool = True) -> gym.Env:
-    """The env with everything that holds state or changes time. Its observations and actions are still its own."""
-    headless.choose_backends()
+def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.Env:
+    """The env with everything that holds state or changes time. Its observations and actions are still its own.
+
+    `number` is its place among the envs of all ranks.
+    """
     settings, listed = config.env, keys.ListedKeys.of(config.algo)
-    target = locate(settings.wrapper["_target_"], "env.wrapper._target_")
-    offered = {"render_mode": "rgb_array", "action_repeat": settings.action_repeat, "listed_keys": listed}
-    offered["will_be_rendered"] = may_render or bool(config.algo.cnn_keys.encoder)
-    taken = {name: value for name, value in offered.items() if accepts(target, name)}
-    env = instantiate(settings.wrapper, "env.wrapper", **taken)
+    if settings.vectorized:
+        return PlainNumbers(FirstEnv(build_vector_env(config, count=1)))
+    rendered = may_render or bool(config.algo.cnn_keys.encoder)
+    env, taken = _made(config, number, render_mode="rgb_array", listed_keys=listed, will_be_rendered=rendered)
+    if hasattr(env, "single_observation_space"):
+        raise UserError(
+            f"The {type(env).__name__} is a vector env. Set env.vectorized=True, and env.num_envs to its size."
+        )
     if not isinstance(env, gym.Env):
         raise old_api(f"env.wrapper._target_ made a {type(env).__name__}, which is not a gymnasium.Env")
-    repeats_itself = "action_repeat" in taken or _has_wrapper(env, AtariPreprocessing)
 
     env, own_limit = _without_standard_wrappers(env)
     env = CheckedApi(env)
-    if own_limit and not settings.max_episode_steps:
-        env = TimeLimit(env, own_limit)
+    if frames := (settings.max_episode_steps or 0) * settings.action_repeat or own_limit:
+        env = TimeLimit(env, frames)
+    limits = [layer for layer in _layers(env) if isinstance(layer, TimeLimit)]
+    env = PlainNumbers(_wrapped(env, config, gym.Env), settings.reset_options)
+    if settings.max_episode_steps:  # only now, as a wrapper may read the limit below it
+        for layer in limits:
+            layer._max_episode_steps = math.inf  # type: ignore[assignment]
+    repeats_itself = "action_repeat" in taken or any(isinstance(layer, AtariPreprocessing) for layer in _layers(env))
     if settings.action_repeat > 1 and not repeats_itself:
         env = ActionRepeat(env, settings.action_repeat)
     if settings.max_episode_steps:
-        env = TimeLimit(env, settings.max_episode_steps)
+        env = (TimeLimit if repeats_itself else EpisodeLimit)(env, settings.max_episode_steps)
     frame_key = keys.rendered_key(env.observation_space, listed)
     if frame_key or settings.reward_as_observation:
         name = keys.whole_name(env.observation_space, listed)
@@ -40,8 +60,79 @@ def build_env(config: Config, may_render: bool = True) -> gym.Env:
     return env
 
 
-def _has_wrapper(env: gym.Env, kind: type) -> bool:
-    return isinstance(env, kind) or (isinstance(env, gym.Wrapper) and _has_wrapper(env.env, kind))
+@scoped.working_folder_importable()
+def build_vector_env(config: Config, count: int, number: int = 0) -> Autoreset:
+    """A target that has no say in its size may give another than `count`."""
+    settings = config.env
+    env, taken = _made(config, number, num_envs=count, vector_size=count, max_episode_steps=settings.max_episode_steps)
+    require_vector_env(env)
+    if "seed" in settings.wrapper:
+        warnings.filterwarnings("ignore", "EnvPool seeds are fixed")  # it would ask for what it has been given
+    unmet = {"action_repeat": settings.action_repeat > 1, "max_episode_steps": settings.max_episode_steps}
+    for name in (name for name in unmet if unmet[name] and name not in taken):
+        env.close()
+        raise UserError(
+            f"env.{name} cannot be put on a vector env from outside. Give the env's target an argument {name}, or "
+            f"set env.{name}={'1' if name == 'action_repeat' else 'null'}."
+        )
+    return Autoreset(
+        _wrapped(env, config, type(env) | gym.vector.VectorEnv), settings.autoreset_mode, settings.reset_options
+    )
+
+
+def target_of(config: Config) -> Callable[..., Any]:
+    path = config.env.wrapper["_target_"]
+    if not config.env.exists:
+        raise UserError(
+            "This run has learned from data alone, and has no env. Name one: env.id=..., or env= in Python."
+        )
+    if path == FACTORY and config.factory is None:
+        raise UserError(
+            "This run's env came from a factory, which no checkpoint holds. Pass env= again, from Python: to "
+            "sheeprl.train to resume, to sheeprl.evaluate, or to make_env."
+        )
+    return config.factory or locate(path, "env.wrapper._target_")
+
+
+def _made(config: Config, number: int, **offered: Any) -> tuple[Any, set[str]]:
+    """What the target gives, and the names of what it took of what was offered."""
+    headless.choose_backends()
+    target, tree = target_of(config), dict(config.env.wrapper)
+    offered["action_repeat"] = config.env.action_repeat
+    taken = {name: value for name, value in offered.items() if value is not None and accepts(target, name)}
+    own = {"seed": config.seed + number, "rank": number} if config.env.own_seed_and_rank else {}
+    for name in own.keys() & tree.keys():
+        if tree[name] not in (None, own[name] - number):
+            log.warning(
+                "Each env gets its own %s, not env.wrapper.%s=%s. To keep that, set env.own_seed_and_rank=False.",
+                *(name, name, tree[name]),
+            )
+        tree[name] = own[name]
+    if "num_envs" in offered and "vector_size" not in taken and accepts(target, "num_envs", or_any=True):
+        tree["num_envs"] = offered["num_envs"]
+    return call(target, tree, "env.wrapper", **taken), taken.keys() | (tree.keys() & {"max_episode_steps"})
+
+
+def _wrapped(env: Any, config: Config, kind: Any) -> Any:
+    for index, tree in enumerate(config.env.wrappers):
+        key = f"env.wrappers.{index}"
+        env = call(locate(tree["_target_"], f"{key}._target_"), tree, key, env)
+        if not isinstance(env, kind):
+            raise UserError(f"{key}, {tree['_target_']}, gave a {type(env).__name__}. It must return the wrapped env.")
+    for layer in _layers(env):
+        if vars(layer).keys() & {"obs_rms", "return_rms"}:
+            log.warning(
+                "%s keeps running statistics that no checkpoint holds, so evaluation, a resume and a loaded policy see "
+                "another scale. Take it off: algo.standardize_vectors and algo.scale_rewards do its job.",
+                type(layer).__name__,
+            )
+    return env
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from _layers(env.env)
 
 
 def _without_standard_wrappers(env: gym.Env) -> tuple[gym.Env, int | None]:

@@ -13,6 +13,7 @@ Beside these, a row has `legal` if the env has an action mask.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Arrays = dict[str, np.ndarray]
 
@@ -22,12 +23,15 @@ def observation_key(key: str) -> str:
     return f"obs/{key}"
 
 
-def make_row(observation: Arrays, action: np.ndarray, reward: float, is_first: bool, is_terminal: bool) -> Arrays:
+def make_row(
+    observation: Arrays, action: np.ndarray, reward: ArrayLike, is_first: ArrayLike, is_terminal: ArrayLike
+) -> Arrays:
+    """Of one env, or with a leading axis of envs."""
     return observation | {
-        "action": np.zeros_like(action) if is_first else action,
+        "action": np.where(np.asarray(is_first)[..., None], 0, action),
         "reward": np.array(reward, np.float32),
-        "is_first": np.array(is_first),
-        "is_terminal": np.array(is_terminal),
+        "is_first": np.array(is_first, bool),
+        "is_terminal": np.array(is_terminal, bool),
     }
 
 

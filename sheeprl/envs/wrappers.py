@@ -1,14 +1,21 @@
 """Wrappers that lie below the codec."""
 
+import copy
 import inspect
+import logging
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
+from sheeprl.config.targets import accepts
 from sheeprl.envs.codec.spaces import to_array
 from sheeprl.errors import UserError
+
+log = logging.getLogger(__name__)
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -21,7 +28,7 @@ def old_api(finding: str) -> UserError:
 
 
 class CheckedApi(gym.Wrapper):
-    """Names an env on the old API as such, and gives plain numbers for rewards and flags."""
+    """Names an env on the old API as such."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -34,17 +41,63 @@ class CheckedApi(gym.Wrapper):
                 raise UserError(f"The env's {name} is not a Gymnasium space. Set self.{name} from gymnasium.spaces.")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if options and not accepts(self.env.reset, "options", or_any=True):
+            raise UserError("env.reset_options is set, but the env's reset() takes none. Give it an argument options.")
         result = self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise old_api("its reset() does not return (observation, info)")
         return result
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        if len(result) != 5:
-            raise old_api(f"its step() returns {len(result)} values")
-        observation, reward, terminated, truncated, info = result
-        return observation, float(to_array(reward).item()), bool(terminated), bool(truncated), info
+        if (count := len(result) if isinstance(result, Sized) else int(result is not None)) != 5:
+            raise old_api(f"its step() returns {count} values")
+        return result
+
+
+class PlainNumbers(gym.Wrapper):
+    """Gives a float and two bools, and resets with `options` unless it is given others."""
+
+    def __init__(self, env: gym.Env, options: dict[str, Any] | None = None) -> None:
+        super().__init__(env)
+        self.options = options
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        options = options or copy.deepcopy(self.options)
+        return self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        reward, terminated, truncated = (values.item() for values in one_per_env(reward, terminated, truncated, envs=1))
+        return observation, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
+
+
+def one_per_env(reward: Any, terminated: Any, truncated: Any, envs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def checked(name: str, given: Any, dtype: type) -> np.ndarray:
+        values = to_array(False if given is None and dtype is bool else given)
+        if values.dtype.kind not in "biuf" or values.size != envs:
+            what = f"of shape {values.shape}" if values.dtype.kind in "biuf" else f"a {type(given).__name__}"
+            raise UserError(
+                f"The env's {name} is {what}, where step() must give one number{' per env' * (envs > 1)}. "
+                "Reduce it in the env, or with a wrapper in env.wrappers."
+            )
+        return values.astype(dtype).ravel()
+
+    flags = checked("terminated flag", terminated, bool), checked("truncated flag", truncated, bool)
+    return checked("reward", reward, float), *flags
+
+
+class EpisodeLimit(TimeLimit):
+    """A time limit that notices when the env has a shorter one of its own."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = super().step(action)
+        if truncated and not terminated and (self._elapsed_steps or 0) < self._max_episode_steps:
+            log.warning(
+                "The env cut an episode short by itself, before env.max_episode_steps=%d. Raise the limit inside it.",
+                self._max_episode_steps,
+            )
+        return observation, reward, terminated, truncated, info
 
 
 class ActionRepeat(gym.Wrapper):
@@ -53,13 +106,22 @@ class ActionRepeat(gym.Wrapper):
         self.times = times
 
     def step(self, action: Any) -> Step:
-        total = 0.0
+        total, infos = 0.0, dict[str, Any]()
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
+            infos |= info
             if terminated or truncated:
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total, terminated, truncated, infos
+
+
+class UnitActions(gym.Wrapper):
+    """Declares a Box of actions to reach from -1 to 1, and passes them on unscaled, as the original did before 0.8."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.action_space = spaces.Box(-1, 1, env.action_space.shape, np.float32)
 
 
 class ExtraObservations(gym.Wrapper):

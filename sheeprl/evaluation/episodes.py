@@ -1,21 +1,19 @@
 """Playing episodes with a policy that does not learn."""
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
-from statistics import fmean, pstdev
 
 import torch
 
 from sheeprl.config.schema import Config
+from sheeprl.data.npz import NpzWriter
 from sheeprl.envs import rows
 from sheeprl.envs.pool.patience import Patience
 from sheeprl.envs.pool.workers import EnvFailure, Worker, start_worker
-from sheeprl.envs.rows import Arrays
+from sheeprl.evaluation.results import Results
 from sheeprl.policy import Player
 from sheeprl.reporting.dreams import DREAM_STEPS
 
@@ -26,27 +24,6 @@ _LONG_EPISODE = 30_000  # steps; Atari's limit is 27,000
 _ALLOW_MANY_INSTANCES = ("sheeprl.envs.suites.atari.make", "sheeprl.envs.suites.dmc.make")
 
 
-@dataclass
-class Results:
-    returns: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    opening: list[Arrays] = field(default_factory=list)  # the first rows of the first episode, to dream from
-
-    @property
-    def mean(self) -> float:
-        return fmean(self.returns)
-
-    def save(self, folder: Path) -> Path:
-        figures = {"returns": self.returns, "lengths": self.lengths, "mean": self.mean, "std": pstdev(self.returns)}
-        (folder / "results.json").write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
-        return folder / "results.json"
-
-    def __str__(self) -> str:
-        episodes = f"{len(self.returns)} episode{'s' * (len(self.returns) > 1)}"
-        each = ", ".join(f"{value:g}" for value in self.returns)
-        return f"Mean return {self.mean:,.2f} +/- {pstdev(self.returns):,.2f} over {episodes}\nReturns: {each}"
-
-
 def play(
     player: Player,
     config: Config,
@@ -54,18 +31,25 @@ def play(
     greedy: bool,
     folder: Path | None = None,
     patience: Patience | None = None,
+    record: NpzWriter | None = None,
 ) -> Results | None:
     """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if told to stop."""
     patience = patience or Patience()
-    results, waiting = Results([0.0] * len(seeds), [0] * len(seeds)), enumerate(seeds)
+    results, waiting = (
+        Results([0.0] * len(seeds), [0] * len(seeds), [{}] * len(seeds), config.eval.metric),
+        enumerate(seeds),
+    )
     videos = folder / "test_videos" if folder and config.env.capture_video else None
 
     def play_in(env: Worker, player: Player) -> Iterator[None]:
-        env.receive().require_same(player.codec)
-        for index, seed in waiting:
-            env.send("reset", seed, videos and videos / f"episode_{index}.mp4")
+        env.call("use_codec", player.codec.played_in(env.receive()))
+        for count, (index, seed) in enumerate(waiting):
+            env_seed = seed if config.env.seed_every_episode or not count else None
+            env.send("reset", seed, env_seed, videos and videos / f"episode_{index}.mp4", record is not None)
             player.reset(seed)
             yield from _episode(env, player, greedy, results, index)
+            if record:
+                record.write(index, env.call("transcribed"))
 
     with _envs(config, len(seeds), patience) as envs:
         turns = [play_in(env, Player(player.networks, player.codec, player.device)) for env in envs]
@@ -93,7 +77,7 @@ def _episode(env: Worker, player: Player, greedy: bool, results: Results, index:
     yield
     outcome = env.receive()
     while not outcome.done:
-        (action,) = player.act([outcome.observation], False, greedy)
+        (action,) = player.act(rows.stack([outcome.observation]), False, greedy)
         if index == 0 and not results.opening:
             results.opening.append(rows.make_row(outcome.observation, action, 0.0, True, False))
         env.send("step", action)
@@ -101,6 +85,7 @@ def _episode(env: Worker, player: Player, greedy: bool, results: Results, index:
         outcome = env.receive()
         results.returns[index] += outcome.reward
         results.lengths[index] += 1
+        results.infos[index] = outcome.info
         if results.lengths[index] == _LONG_EPISODE:
             log.warning(
                 "An episode has lasted %d steps. If this env never ends, set env.max_episode_steps.", _LONG_EPISODE

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sheeprl.nn.shortcuts import gradients, switch
 from sheeprl.nn.shortcuts.functions import softmax
 
 _TINY = 1e-30  # keeps the logarithm finite for a class of probability zero
@@ -11,7 +12,7 @@ _TINY = 1e-30  # keeps the logarithm finite for a class of probability zero
 def mixed_softmax(logits: Tensor, unimix: float) -> Tensor:
     """Softmax in float32, with a share of uniform probability that bounds every KL."""
     probs = softmax(logits.float())
-    return torch.add(probs.new_full((), unimix / logits.shape[-1]), probs, alpha=1 - unimix) if unimix else probs
+    return torch.rsub(probs, unimix / logits.shape[-1], alpha=unimix - 1) if unimix else probs  # as one operator
 
 
 def draw(probs: Tensor, uniform: Tensor | None) -> Tensor:
@@ -29,7 +30,16 @@ def draw(probs: Tensor, uniform: Tensor | None) -> Tensor:
 def straight_through(probs: Tensor, classes: Tensor) -> Tensor:
     """One-hot vectors whose gradient goes to `probs`."""
     one_hot = torch.zeros_like(probs).scatter_(-1, classes.unsqueeze(-1), 1.0)
+    if switch.own_backward_for(probs):
+        return gradients.AlsoInto.apply(one_hot, probs)
     return one_hot + (probs - probs.detach()) if probs.requires_grad else one_hot
+
+
+def log_probabilities(logits: Tensor, classes: Tensor) -> Tensor:
+    """Of a few of the classes: [N, C] and [N, K] -> [N, K]."""
+    if switch.own_backward_for(logits):
+        return gradients.PickedLogSoftmax.apply(logits, classes)
+    return logits.log_softmax(-1).gather(-1, classes)
 
 
 def log(probs: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class Choices(nn.Module):
         if legal is None:
             return self.exists
         allowed = self._grid(legal) & self.exists
-        return torch.where(allowed.any(-1, keepdim=True), allowed, self.exists)
+        return allowed | (self.exists & ~allowed.any(-1, keepdim=True))
 
     def probabilities(self, logits: Tensor, unimix: float = 0.0, legal: Tensor | None = None) -> Tensor:
         if not self.padded and legal is None:

@@ -1,13 +1,12 @@
 """Where a rank's tensors live, and in what precision they are multiplied."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from sheeprl.errors import UserError
 
 Tensors = dict[str, Tensor]
 
@@ -35,17 +34,21 @@ class Device:
         return {key: tensor.to(self.torch_device, non_blocking=True) for key, tensor in tensors.items()}
 
 
+def fetch(tensor: Tensor) -> Callable[[], np.ndarray]:
+    """Start copying to the host. The result waits for the copy, and not for work that the device is given later."""
+    copy = tensor.to("cpu", non_blocking=tensor.is_cuda, copy=True)
+    if not tensor.is_cuda:
+        return copy.numpy
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> np.ndarray:
+        copied.synchronize()
+        return copy.numpy()
+
+    return wait
+
+
 def product_dtype(weight: Tensor) -> torch.dtype:
     """What a matrix product with it is computed in just now."""
     kind = weight.device.type
     return torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else weight.dtype
-
-
-def choose_device(name: str, setting: str) -> torch.device:
-    """`auto` is CUDA if there is one, and `gpu` is another word for `cuda`."""
-    device = torch.device({"auto": "cuda" if torch.cuda.is_available() else "cpu", "gpu": "cuda"}.get(name, name))
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise UserError(
-            f"{setting}={name} needs a CUDA GPU, and torch {torch.__version__} finds none. Use {setting}=cpu."
-        )
-    return device

@@ -6,15 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sheeprl.nn.adam import DeviceOptimizer
 
-class LaProp(torch.optim.Optimizer):
-    """Clip each tensor's gradient relative to the tensor, divide it by its running RMS, then apply momentum.
 
-    Like torch's fused optimizers, it leaves everything as it was when `found_inf` is 1, without asking the host.
-    """
-
-    _step_supports_amp_scaling = True
-    found_inf: Tensor | None = None
+class LaProp(DeviceOptimizer):
+    """Clip each tensor's gradient relative to the tensor, divide it by its running RMS, then apply momentum."""
 
     def __init__(
         self, params: Iterable[Tensor], lr: float, betas: Sequence[float], eps: float, agc: float, warmup: int

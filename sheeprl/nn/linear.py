@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sheeprl.nn.device import product_dtype
 from sheeprl.nn.one_hot import OneHot
 from sheeprl.nn.shortcuts import lookup
+from sheeprl.nn.shortcuts.block_diagonal import by_block
 from sheeprl.nn.shortcuts.lookup import IndexedOneHot
 from sheeprl.nn.shortcuts.tape import Tape
 
@@ -27,8 +28,8 @@ class Linear(nn.Module):
 
     def forward(self, x: Any, plus: Tensor | None = None) -> Tensor:
         if self.tape is not None:
-            x, term = self.tape.record(x)
-            return self.multiply(x, self.tape.weight, _add(term, plus))
+            x, term = self.tape.record(x, plus)
+            return self.multiply(x, self.tape.weight, term)
         return self.multiply(x, self.weight if self.cast is None else self.cast, _add(self.bias, plus))
 
     def multiply(self, x: Any, weight: Tensor, plus: Tensor | None) -> Tensor:
@@ -54,7 +55,7 @@ class OneHotLinear(Linear):
         if not isinstance(x, IndexedOneHot):
             return super().multiply(x, weight, plus)
         rows = lookup.multiply(x, weight)
-        return rows if plus is None else rows + plus
+        return rows if plus is None else rows.add_(plus)
 
     def weight_gradient(self, inputs: list[Any], grad: Tensor) -> Tensor:
         if not isinstance(inputs[0], IndexedOneHot):
@@ -69,15 +70,12 @@ class BlockLinear(Linear):
     """
 
     def multiply(self, x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:
-        x = self._by_block(x)
-        product = torch.bmm(x, weight) if plus is None else torch.baddbmm(self._by_block(plus), x, weight)
+        x = by_block(x, weight)
+        product = torch.bmm(x, weight) if plus is None else torch.baddbmm(by_block(plus, weight), x, weight)
         return product.transpose(0, 1)
 
     def weight_gradient(self, inputs: list[Tensor], grad: Tensor) -> Tensor:
-        return torch.bmm(self._by_block(torch.cat(inputs)).mT, self._by_block(grad))
-
-    def _by_block(self, x: Tensor) -> Tensor:
-        return x.view(-1, len(self.weight), x.shape[-1] // len(self.weight)).transpose(0, 1)
+        return torch.bmm(by_block(torch.cat(inputs), self.weight).mT, by_block(grad, self.weight))
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sheeprl.nn.adam import DeviceOptimizer
 from sheeprl.nn.device import Device, Tensors
-from sheeprl.nn.laprop import LaProp
 from sheeprl.nn.ranks import Ranks
 
 _INITIAL_LOSS_SCALE = 2.0**16
@@ -97,7 +97,7 @@ class OptimizerStep:
 
 def _skips_on_device(optimizer: torch.optim.Optimizer) -> bool:
     """Fused SGD claims to, but after a skipped first step its momentum is uninitialised memory."""
-    known = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW | LaProp)
+    known = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW | DeviceOptimizer)
     return known and getattr(optimizer, "_step_supports_amp_scaling", False)
 
 

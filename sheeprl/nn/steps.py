@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Generic, ParamSpec, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from sheeprl.nn.linear import Linear, cast_once
-from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.norms import Norm
+from sheeprl.nn.shortcuts import tape
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,18 +31,18 @@ class Step(Generic[P, R]):
 
 
 class Scan(Step[..., Any]):
-    """A step from (state, *inputs) to (state, output), which calls each linear layer of `modules` once."""
+    """A step from (state, *inputs) to (state, output), which calls each linear layer and norm of `modules` once."""
 
     def __init__(self, function: Callable[..., Any], modules: Iterable[nn.Module]) -> None:
         super().__init__(function)
-        self.layers = [layer for module in modules for layer in module.modules() if isinstance(layer, Linear)]
+        self.layers = [layer for module in modules for layer in module.modules() if isinstance(layer, Linear | Norm)]
 
     def over(self, state: Any, *sequences: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """Each step's state and output. The first sequence holds tensors with a row per state."""
         first: Tensor = sequences[0][0]
         states, outputs = [], []
         with ExitStack() as during:
-            if torch.is_grad_enabled() and switch.is_on() and not self.compiled:
+            if tape.pays_for(first) and not self.compiled:
                 for layer in self.layers:
                     during.enter_context(layer.taped(len(sequences[0]), len(first)))
             else:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sheeprl.nn.categorical import log_probabilities
+
 
 def symlog(x: Tensor) -> Tensor:
     return x.sign() * x.abs().log1p()
@@ -43,7 +45,7 @@ class TwoHot(nn.Module):
         above = torch.searchsorted(self.bins, targets).clamp(1, len(self.bins) - 1)
         low, high = self.bins[above - 1], self.bins[above]
         share = ((targets - low) / (high - low)).clamp(0, 1)
-        log_probs = logits.float().log_softmax(-1).gather(-1, torch.cat([above - 1, above], -1))
+        log_probs = log_probabilities(logits.float(), torch.cat([above - 1, above], -1))
         return -(log_probs * torch.cat([1 - share, share], -1)).sum(-1)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,14 @@ class Store:
         self.first = self.end = 0  # the live ticks
         self.rows = 0
 
+    @classmethod
+    def for_reading(cls, manifest: dict[str, Any], folder: Path, layout: Layout) -> Self:
+        """The rows that a manifest finds, where they lie."""
+        store = cls(folder, layout, capacity=1, envs=1, memmap=True)
+        store.segments = [Segment(Entry(**saved), folder) for saved in manifest["segments"]]
+        store.first, store.end = manifest["first"], manifest["end"]
+        return store
+
     def append(self, row: dict[str, np.ndarray]) -> None:
         """One tick: each array has a leading axis of envs."""
         newest = self.segments[-1] if self.segments else None
@@ -54,9 +62,10 @@ class Store:
         groups = (list(group) for _, group in groupby((s.entry for s in self.segments), lambda entry: entry.envs))
         return [Span(max(group[0].first, self.first), group[-1].last + 1, group[0].envs) for group in groups]
 
-    def read(self, windows: Sequence[tuple[int, int]], length: int) -> dict[str, np.ndarray]:
+    def read(self, windows: Sequence[tuple[int, int]], length: int, keys: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """[length, windows, ...] arrays, for windows given as (first tick, env). A key that old rows lack is zero."""
-        batch = {key: np.zeros((length, len(windows), *shape), dtype) for key, (dtype, shape) in self.layout.items()}
+        layout = {key: self.layout[key] for key in keys or self.layout}
+        batch = {key: np.zeros((length, len(windows), *shape), dtype) for key, (dtype, shape) in layout.items()}
         pieces: dict[int, list[tuple[int, int, int]]] = {}
         for column, (tick, env) in enumerate(windows):
             for index in range(self._segment_at(tick), self._segment_at(tick + length - 1) + 1):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from sheeprl.config.schema import Config
+from sheeprl.config.schema import FACTORY, Config
 from sheeprl.reporting.summary import Resources
 
 _FEW_WINDOWS = 10
@@ -21,7 +21,11 @@ def advice(config: Config, ranks: int, resources: Resources) -> Iterator[str]:
     if "NoFrameskip" in config.env.id and config.env.action_repeat == 1:
         yield f"With env.action_repeat=1, {config.env.id} learns far more slowly. Use env.action_repeat=4."
     target = config.env.wrapper["_target_"]
-    if config.env.id == "CartPole-v1" and not target.startswith("sheeprl.") and "id" not in config.env.wrapper:
+    if (
+        config.env.id == "CartPole-v1"
+        and not target.startswith(("sheeprl.", FACTORY))
+        and "id" not in config.env.wrapper
+    ):
         yield f"{target} is filed and plotted as the default env.id, CartPole-v1. Give it an env.id of its own."
     if config.fabric.strategy == "ddp" and ranks == 1:
         yield "fabric.strategy=ddp gains nothing on one device. Leave it out, or raise fabric.devices."

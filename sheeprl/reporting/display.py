@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from statistics import fmean
@@ -29,7 +29,13 @@ class Status:
         self.phase = "starting"
         self.step = self.total_steps = self.updates = self.total_updates = 0
         self.returns: deque[float] = deque(maxlen=10)
+        self.infos: dict[str, deque[float]] = {}
         self._history: deque[tuple[float, int, int]] = deque()
+
+    def add_episode(self, total_reward: float, info: Mapping[str, float]) -> None:
+        self.returns.append(total_reward)
+        for key, value in info.items():
+            self.infos.setdefault(key, deque(maxlen=self.returns.maxlen)).append(value)
 
     def advance(self, step: int, updates: int) -> None:
         now = time.monotonic()
@@ -60,6 +66,7 @@ class Status:
             f"{self.updates:,} updates",
             f"{updates / seconds:.3g} updates/s" if updates else "- updates/s",
             f"return {fmean(returns):,.1f}" if returns else "return -",
+            *(f"{key} {fmean(values):.3g}" for key, kept in list(self.infos.items()) if (values := list(kept))),
             "ETA -" if left is None else f"ETA {timedelta(seconds=round(left))}",
         ]
 
@@ -67,11 +74,11 @@ class Status:
 class Display(logging.Handler):
     """While it is open it prints the package's log, each warning once. Text is never read as markup."""
 
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool = False, console: Console | None = None) -> None:
         super().__init__()
         self.quiet = quiet
         self.status = Status()
-        self.console = Console(highlight=False, force_jupyter=False)
+        self.console = console or Console(highlight=False, force_jupyter=False)
         self.live = self.console.is_terminal and not self.console.is_dumb_terminal
         self.started = time.monotonic()
         self._warned: set[str] = set()

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from sheeprl.algos import Networks
@@ -69,6 +68,8 @@ def _save_gif(pairs: list[tuple[np.ndarray, np.ndarray]], observed: int, path: P
 
 
 def _save_plot(pairs: dict[str, tuple[np.ndarray, np.ndarray]], observed: int, path: Path) -> Path:
+    from matplotlib.figure import Figure  # most runs never draw
+
     series = [(f"{key}[{i}]", a[:, i], b[:, i]) for key, (a, b) in pairs.items() for i in range(a.shape[1])]
     shown = series[:_MOST_PLOTS]
     columns = min(len(shown), 2 if len(shown) <= 4 else 3)

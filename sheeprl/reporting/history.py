@@ -1,7 +1,6 @@
 """Reading back what runs have logged."""
 
 import csv
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, did_you_mean
+from sheeprl.files import natural_order
 
 Series = tuple[np.ndarray, np.ndarray]  # x, y
 
@@ -32,7 +31,9 @@ class History:
             raise UserError(f"{path} is not a config of this release. Leave its folder out of the plot.") from error
 
     def returns(self) -> Series:
-        """Of each training episode, by policy step."""
+        """Of each training episode, by policy step. A run that learns offline has only those of its evaluations."""
+        if self.config["data.offline"]:
+            return _series(sorted(self._logged.get("Eval/return", {}).items()))
         return _series(
             [(row["policy_step"], row["return"]) for row in read_csv(self.folder / "episodes.csv", "return")]
         )
@@ -52,6 +53,8 @@ class History:
 
     @cached_property
     def _logged(self) -> dict[str, dict[float, float]]:
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator  # training never needs it
+
         events = EventAccumulator(str(self.folder), size_guidance={"scalars": 0}).Reload()
         logged = {tag: {event.step: event.value for event in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
         for row in read_csv(self.folder / "metrics.csv") if (self.folder / "metrics.csv").exists() else []:
@@ -68,12 +71,7 @@ def find_runs(folders: Sequence[str | Path]) -> list[History]:
         if not found:
             raise UserError(f"There is no run in {folder}. Give a folder such as logs/runs, or a version_0 within it.")
         runs |= {run.resolve(): History(run) for run in found}
-    return [runs[path] for path in sorted(runs, key=_natural)]
-
-
-def _natural(path: Path) -> list[tuple[str, int]]:
-    """So that version_10 comes after version_9."""
-    return [(text, int(number or 0)) for text, number in re.findall(r"(\D*)(\d*)", str(path))]
+    return [runs[path] for path in sorted(runs, key=natural_order)]
 
 
 def read_csv(path: Path, needed: str = "step") -> list[dict[str, float]]:

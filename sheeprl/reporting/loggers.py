@@ -3,28 +3,47 @@
 import io
 import secrets
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning.fabric.loggers import CSVLogger, Logger, TensorBoardLogger
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard import SummaryWriter
 
+from sheeprl import scoped
 from sheeprl.config.targets import instantiate, locate
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, import_extra
 from sheeprl.reporting.history import read_csv
 
 _CSV_BACKUP = "metrics.csv.old"
+_PLAIN_TENSORBOARD = {"_target_": "lightning.fabric.loggers.TensorBoardLogger"}
 _EXTRAS = {"WandbLogger": "wandb", "MLFlowLogger": "mlflow"}
 _WANDB_EXIT_CODES = {"success": 0, "failed": 1, "stopped": 255}  # W&B shows the last as killed
 
 
 def check_logger(tree: Tree) -> None:
     """Fail before a run has a folder."""
-    kind = locate(tree["_target_"], "metric.logger._target_")
-    if extra := _EXTRAS.get(kind.__name__):
+    if tree != _PLAIN_TENSORBOARD and (
+        extra := _EXTRAS.get(locate(tree["_target_"], "metric.logger._target_").__name__)
+    ):
         import_extra(extra, extra)
+
+
+class _EventFiles:
+    """Writes what Lightning's TensorBoardLogger does without settings, and spares the seconds of its import."""
+
+    def __init__(self, folder: Path, purge_step: int) -> None:
+        self.experiment = SummaryWriter(str(folder), purge_step=purge_step)
+        self.save = self.experiment.flush
+
+    def log_metrics(self, values: dict[str, float], step: int) -> None:
+        for tag, value in values.items():
+            self.experiment.add_scalar(tag, value, step)
+
+    def finalize(self, status: str) -> None:
+        self.experiment.close()
 
 
 class CurveLog:
@@ -34,8 +53,9 @@ class CurveLog:
         self.last_step: int = saved["last_step"] if saved else -1
         self.remote_id: str | None = saved["remote_id"] if saved and saved["kind"] == self.kind else None
         earlier = _take_csv_rows(folder, self.last_step) if self.kind == "CSVLogger" else []
+        self.undo = ExitStack()
         try:
-            self.logger: Logger = instantiate(tree, "metric.logger", **self._placement(folder))
+            self.logger: Any = self._open(tree, folder)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Experiment logs directory .* exists")  # it is the run's own
                 self.experiment = getattr(self.logger, "experiment", None)  # opens the files, or connects
@@ -56,14 +76,12 @@ class CurveLog:
 
     def log_picture(self, tag: str, file: Path, step: int) -> None:
         """TensorBoard plays a GIF that is passed as an image. Other loggers leave it at the file."""
-        if isinstance(self.logger, TensorBoardLogger):
+        if isinstance(self.experiment, SummaryWriter):
             self.last_step = step
             data = file.read_bytes()
             width, height = Image.open(io.BytesIO(data)).size
             image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=data)
-            self.logger.experiment._get_file_writer().add_summary(
-                Summary(value=[Summary.Value(tag=tag, image=image)]), step
-            )
+            self.experiment._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
     def state_dict(self) -> dict[str, Any]:
         self.logger.save()
@@ -74,16 +92,23 @@ class CurveLog:
         self.logger.finalize(stopped if ending == "stopped" else ending)
         if self.kind == "WandbLogger" and self.experiment:
             self.experiment.finish(exit_code=_WANDB_EXIT_CODES[ending])
+        self.undo.close()
 
-    def _placement(self, folder: Path) -> dict[str, Any]:
+    def _open(self, tree: Tree, folder: Path) -> Any:
+        if tree == _PLAIN_TENSORBOARD:
+            return _EventFiles(folder.absolute(), self.last_step + 1)
+        from lightning.fabric.utilities.rank_zero import rank_zero_only
+
+        # Lightning's loggers write only on its rank 0, which it took from variables such as SLURM_PROCID at import.
+        self.undo.enter_context(scoped.attribute(rank_zero_only, "rank", 0))
         here = {"root_dir": folder.absolute(), "name": "", "version": ""}
         by_kind: dict[str, dict[str, Any]] = {
-            TensorBoardLogger.__name__: here | {"default_hp_metric": False, "purge_step": self.last_step + 1},
-            CSVLogger.__name__: here,
+            "TensorBoardLogger": here | {"default_hp_metric": False, "purge_step": self.last_step + 1},
+            "CSVLogger": here,
             "WandbLogger": {"save_dir": folder, "id": self.remote_id or secrets.token_hex(4), "resume": "allow"},
             "MLFlowLogger": {"run_id": self.remote_id},
         }
-        return by_kind.get(self.kind, {})
+        return instantiate(tree, "metric.logger", **by_kind.get(self.kind, {}))
 
 
 def _take_csv_rows(folder: Path, last_step: int) -> list[tuple[int, dict[str, float]]]:

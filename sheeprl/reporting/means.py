@@ -1,6 +1,7 @@
 """Averages between two logged steps."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -24,6 +25,11 @@ class Means:
             # Going on from the sums so far rounds as an unbroken run does.
             self.unread[tags] = torch.tensor([self.sums.pop(tag, (0.0, 0.0)) for tag in tags]).T.to(stacked.device)
         self.unread[tags] += torch.stack([stacked.nan_to_num(0, 0, 0), stacked.isfinite()])
+
+    def add_numbers(self, tag: str, values: Sequence[float]) -> None:
+        if values:
+            total, count = self.sums.get(tag, (0.0, 0.0))
+            self.sums[tag] = total + sum(values), count + len(values)
 
     def take(self) -> dict[str, float]:
         """The means since the last call."""

@@ -1,6 +1,5 @@
 """Learning curves: one panel per env, and one line per experiment."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,35 +8,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from sheeprl.config.tree import Tree
 from sheeprl.errors import UserError
-from sheeprl.reporting.history import History, Series, find_runs
-
-log = logging.getLogger(__name__)
+from sheeprl.reporting.experiments import by_env_and_experiment
+from sheeprl.reporting.history import History, Series
 
 _POINTS = 60
 _UNITS = {"steps": "policy steps", "frames": "env frames", "time": "seconds of running"}
-# Runs that differ only in these are the same experiment.
-_INCIDENTAL = (
-    *("seed", "log_root", "root_dir", "run_name", "num_threads", "checkpoint.", "metric.", "eval."),
-    *("algo.total_steps", "algo.run_test", "algo.compile.", "fabric.accelerator", "env.capture_video", "env.sync_env"),
-)
 
 
-def plot_runs(folders: Sequence[str | Path], out: str | Path, unit: str = "steps", tag: str | None = None) -> None:
-    out = Path(out)
-    if out.suffix.lower() not in (".png", ".svg"):
-        raise UserError(f"--out {out} must end in .png or .svg.")
-    by_env: dict[str, list[History]] = {}
-    for run in find_runs(folders):
-        by_env.setdefault(run.config["env.id"], []).append(run)
+def plot_runs(folders: Sequence[str | Path], out: Path, unit: str = "steps", tag: str | None = None) -> None:
+    by_env = by_env_and_experiment(folders)
     columns = min(len(by_env), 2)
     rows = -(-len(by_env) // columns)
     figure = Figure(figsize=(6.5 * columns, 4.2 * rows), dpi=120, layout="constrained")
-    for index, (env, runs) in enumerate(by_env.items()):
-        axes = figure.add_subplot(rows, columns, index + 1, xlabel=_UNITS[unit], ylabel=tag or "training return")
+    for index, (env, experiments) in enumerate(by_env.items()):
+        offline = any(seeds[0].config["data.offline"] for seeds in experiments.values())
+        ylabel = tag or ("return" if offline else "training return")
+        axes = figure.add_subplot(rows, columns, index + 1, xlabel=_UNITS[unit], ylabel=ylabel)
         axes.set_title(env, parse_math=False)
-        for label, seeds in experiments(runs).items():
+        for label, seeds in experiments.items():
             draw_band(axes, [curve for run in seeds if len((curve := _curve(run, unit, tag))[0])], label)
         if axes.lines:
             axes.legend(fontsize=8)
@@ -45,24 +34,6 @@ def plot_runs(folders: Sequence[str | Path], out: str | Path, unit: str = "steps
         raise UserError("These runs have nothing to plot yet. Wait for an episode to end, or for a logged step.")
     out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(out)
-    log.info("Wrote %s", out)
-
-
-def experiments(runs: list[History]) -> dict[str, list[History]]:
-    """Runs by label. A run that was resumed into a new folder holds its whole history, and stands for the old one."""
-    newest = {(run.folder.resolve().parent, repr(_settings(run)), run.config["seed"]): run for run in runs}
-    latest = sorted(newest.values(), key=lambda run: run.config["seed"])
-    groups: dict[str, list[History]] = {}
-    for run in latest:
-        groups.setdefault(repr(_settings(run)), []).append(run)
-    settings = [_settings(group[0]) for group in groups.values()]
-    labelled: dict[str, list[History]] = {}
-    for own, group in zip(settings, groups.values(), strict=True):
-        namesakes = [other for other in settings if other["exp_name"] == own["exp_name"]]
-        differing = [f"{key}={value}" for key, value in own.items() if any(o.get(key) != value for o in namesakes)]
-        label = ", ".join([own["exp_name"], *sorted(differing, key=lambda text: text.count("."))[:3]])
-        labelled[label + "'" * sum(other.startswith(label) for other in labelled)] = group
-    return labelled
 
 
 def draw_band(axes: Axes, curves: list[Series], label: str) -> None:
@@ -93,7 +64,3 @@ def _curve(run: History, unit: str, tag: str | None) -> Series:
     x = run.convert_steps(steps, unit)
     known = np.isfinite(x) & np.isfinite(y)
     return x[known], y[known]
-
-
-def _settings(run: History) -> Tree:
-    return {key: value for key, value in run.config.items() if not key.startswith(_INCIDENTAL)}

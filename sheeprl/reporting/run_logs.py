@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from sheeprl.config.schema import Config
+from sheeprl.envs.batched import FinishedEpisode
+from sheeprl.envs.info import SUCCESS
 from sheeprl.nn.device import Tensors
 from sheeprl.reporting.episode_log import EpisodeLog
 from sheeprl.reporting.loggers import CurveLog
@@ -24,7 +24,7 @@ class RunLogs:
         self.started = time.monotonic()
         curves = saved and saved["curves"] | ({} if in_place else {"remote_id": None})  # a branch is a run of its own
         self.curves = CurveLog(config.metric.logger, folder, config.to_tree(), curves)
-        self.episodes = EpisodeLog(folder, saved["episodes_bytes"] if saved else 0)
+        self.episodes = EpisodeLog(folder, *((saved["episodes_bytes"], saved.get("info_keys", [])) if saved else ()))
 
     def __enter__(self) -> Self:
         return self
@@ -33,14 +33,20 @@ class RunLogs:
         self.episodes.close()
         self.curves.close("stopped" if isinstance(error, KeyboardInterrupt) else "failed" if error else "success")
 
-    def add_episode(self, policy_step: int, env: int, total_reward: float, length: int) -> None:
-        self.episodes.add(policy_step, env, total_reward, length)
-        self.episode_means.add(
-            {"Rewards/rew_avg": torch.tensor(total_reward), "Game/ep_len_avg": torch.tensor(float(length))}
-        )
+    def add_episodes(self, policy_step: int, episodes: list[FinishedEpisode]) -> list[FinishedEpisode]:
+        """Return them as they are logged: in an env that tells of successes, silence is a failure."""
+        self.episodes.add_columns(episodes)
+        if failed := {key: 0.0 for key in SUCCESS if key in self.episodes.info_keys}:
+            episodes = [episode._replace(info={**failed, **episode.info}) for episode in episodes]
+        self.episodes.add(policy_step, episodes)
+        self.episode_means.add_numbers("Rewards/rew_avg", [episode.total_reward for episode in episodes])
+        self.episode_means.add_numbers("Game/ep_len_avg", [episode.length for episode in episodes])
+        for key in self.episodes.info_keys:
+            self.episode_means.add_numbers(f"Info/{key}", [e.info[key] for e in episodes if key in e.info])
+        return episodes
 
     def add_tick(self, steps: int, seconds: float) -> None:
-        self.counts["steps"] += steps
+        self.counts["steps"] += 0 if self.config.data.offline else steps
         self.seconds["collecting"] += seconds
 
     def add_update(self, metrics: Tensors, seconds: float) -> None:
@@ -69,6 +75,7 @@ class RunLogs:
             "curves": self.curves.state_dict(),
             "episodes_bytes": self.episodes.save(),
             "episodes_crc32": self.episodes.crc32,
+            "info_keys": self.episodes.info_keys,
             "episode_means": self.episode_means.state_dict(),
             "update_means": self.update_means.state_dict(),
             "counts": dict(self.counts),

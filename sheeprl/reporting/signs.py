@@ -12,12 +12,16 @@ _LEAST_EPISODES = 20
 _LONG_EPISODE = 5000  # ticks
 _DEAD_KL = 0.02  # nats
 _UNIFORM = 0.97  # share of the most entropy
+_EXPLORING = "Reward progress, or give it demonstrations in data.source."
+_NOT_EXPLORING = "Try exp=dreamer_v3_small_explore, which seeks out what it has not seen."
 _PAGE = "See howto/not_learning.md."
 
 
 class Signs:
     def __init__(self, config: Config, codec: Codec, steps_per_tick: int) -> None:
-        self.steps_per_tick = steps_per_tick
+        self.long_episode = math.inf if config.data.offline else _LONG_EPISODE * steps_per_tick
+        self.has_data = bool(config.data.source)
+        self.remedy = _EXPLORING if config.algo.explores else _NOT_EXPLORING
         self.sees_through_latents = bool(codec.images) or not config.algo.carry_vectors
         self.has_only_choices = not codec.actions.continuous
         self.episodes, self.lowest, self.highest = 0, math.inf, -math.inf
@@ -29,13 +33,16 @@ class Signs:
     def seen(self, logged: dict[str, float], policy_step: int, updates: int) -> Iterator[str]:
         if updates < LEAST_UPDATES:
             return
-        if not self.episodes and policy_step >= _LONG_EPISODE * self.steps_per_tick:
+        if not self.episodes and policy_step >= self.long_episode:
             yield f"No episode has ended yet, so there is no return to show. Set env.max_episode_steps. {_PAGE}"
-        if self.episodes >= _LEAST_EPISODES and self.lowest == self.highest:
-            yield (
-                f"Every episode so far has returned {self.lowest:g}, so the agent has met nothing to aim for. "
-                f"Reward progress, or raise env.action_repeat so that random play goes farther. {_PAGE}"
+        all_alike = self.episodes >= _LEAST_EPISODES and self.lowest == self.highest
+        if not self.has_data and (all_alike or logged.get("Params/reward_scale") == 0):
+            met = (
+                f"Every episode so far has returned {self.lowest:g}"
+                if all_alike and self.lowest
+                else "No reward has come"
             )
+            yield f"{met}, so the agent has met nothing to aim for. {self.remedy} {_PAGE}"
         elif self.has_only_choices and logged.get("State/policy_entropy", 0) > _UNIFORM:
             yield (
                 "The policy is still uniform: in the model, no action does better than another. "

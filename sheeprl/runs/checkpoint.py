@@ -21,6 +21,17 @@ class Damaged(UserError):
     """A checkpoint, or the replay that it needs, is not whole."""
 
 
+class Foreign(UserError):
+    """A whole file that this trainer did not write. It may be from the original SheepRL."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} was not written by this trainer. Open it with the program that wrote it."
+
+
 def write(path: Path, config: Config, codec: Codec, content: Checkpoint) -> None:
     header = {"format_version": FORMAT_VERSION, "config": config.to_tree(), "codec": codec.to_dict()}
     path.parent.mkdir(exist_ok=True)
@@ -33,11 +44,11 @@ def read(path: Path, lazily: bool = False) -> Checkpoint:
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
     except pickle.UnpicklingError as error:
-        raise _foreign(path) from error
+        raise Foreign(path) from error
     except (RuntimeError, OSError, EOFError, ValueError) as error:
         raise _corrupt(path) from error
     if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
-        raise _foreign(path)
+        raise Foreign(path)
     if checkpoint["format_version"] > FORMAT_VERSION:
         raise UserError(
             f"{path} has format_version {checkpoint['format_version']}, and this release reads up to {FORMAT_VERSION}. "
@@ -73,10 +84,3 @@ def portable(value: Any) -> Any:
 
 def _corrupt(path: Path) -> Damaged:
     return Damaged(f"{path} is truncated or corrupt, or is not a checkpoint.")
-
-
-def _foreign(path: Path) -> UserError:
-    return UserError(
-        f"{path} was not written by this trainer: it is from the original SheepRL or another program. "
-        "Open it with the program that wrote it, or train anew."
-    )

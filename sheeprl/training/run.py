@@ -1,27 +1,42 @@
 """One run, from its arguments to its folder."""
 
+import gc
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from sheeprl import scoped
+from sheeprl.config.overrides import Overrides
 from sheeprl.config.presets import Presets
-from sheeprl.reporting.display import Display
+from sheeprl.reporting.notebook import open_display
 from sheeprl.runs.lock import RunLocks
 from sheeprl.training.planning.job import AlreadyFinished
 from sheeprl.training.planning.prepare import prepare
 
 log = logging.getLogger(__name__)
 
+_SECONDS_WORTH_A_COLLECTION = 5
 
-def train_once(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Path:
-    with scoped.output_may_close(), scoped.working_folder_importable(), Display() as display, RunLocks() as locks:
+
+def train_once(
+    overrides: Sequence[str] | Overrides,
+    config_dirs: Sequence[str] = (),
+    factory: Callable[..., Any] | None = None,
+    callback: Callable[[int, dict[str, float]], object] | None = None,
+) -> Path:
+    started = time.monotonic()
+    with scoped.output_may_close(), scoped.working_folder_importable(), open_display() as display, RunLocks() as locks:
         try:
-            job = prepare(overrides, Presets(config_dirs), locks)
+            job = prepare(overrides, Presets(config_dirs), locks, factory)
         except AlreadyFinished as finished:
             log.warning("%s", finished)
             return finished.folder
         display.quiet = job.config.metric.log_level == 0
         from sheeprl.training.launching.launch import launch  # only now, so that a mistyped key does not wait for torch
 
-        return launch(job, display, locks)
+        folder = launch(job, display, locks, callback)
+    if time.monotonic() - started > _SECONDS_WORTH_A_COLLECTION:
+        gc.collect()  # the agent refers to itself, and the caller's next run may need its memory
+    return folder

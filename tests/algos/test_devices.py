@@ -1,18 +1,22 @@
 """The update as a GPU needs it, checked without one; and on one, where there is one."""
 
-import sys
 from collections import Counter
 from contextlib import nullcontext
 
 import pytest
 import torch
-from gymnasium.spaces import Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import sheeprl
+from sheeprl.algos import build_agent
+from sheeprl.config.presets import Presets
+from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
+from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.shortcuts import switch
+from sheeprl.training.planning.prepare import prepare
 from tests.support import tiny
 
 EVERYTHING = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR, action_mask=MultiBinary(5))
@@ -38,15 +42,17 @@ class Operators(TorchDispatchMode):
         ("2023", tiny.VECTOR, "continuous", 2100),
         ("2025", EVERYTHING, "mixed", 4200),
         ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", 3600),
+        ("2023 exploring", EVERYTHING, "mixed", 4000),
+        ("small exploring", tiny.VECTOR, "continuous", 6000),
+        ("offline", tiny.MASKED, "mixed", 4000),
     ],
 )
-def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(
-    recipe, observation, action, most_calls, monkeypatch
-):
+def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(recipe, observation, action, most_calls):
     """Meta tensors have no values, so reading one raises."""
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
     device = Device(torch.device("meta"))
-    agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=observation, action=action, device=device)
+    agent, arrays = tiny.agent_and_batch(
+        recipe=recipe, observation=observation, action=action, device=device, recorded=2
+    )
     for step in agent.optimizers.steps.values():
         step.scales_loss = True
     batch, noise = device.send(arrays), agent.update_noise(None)
@@ -54,6 +60,18 @@ def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(
         agent.learn(batch, noise)
     assert operators.on_the_host == set()
     assert most_calls // 2 < operators.calls.total() <= most_calls
+
+
+@pytest.mark.slow
+def test_size_s_on_pixels_takes_at_most_5000_operators():
+    """Views launch nothing, and are left out."""
+    config, device = prepare(["exp=dreamer_v3"], Presets()).config, Device(torch.device("meta"))
+    codec = Codec.of(Box(0, 255, (64, 64, 3), "uint8"), Discrete(6), config)
+    agent = build_agent(config.algo, codec, device, Ranks(), seed=0)
+    batch = device.send(tiny.random_batch(codec, 64, 16))
+    with Operators() as operators:
+        agent.learn(batch, agent.update_noise(None))
+    assert 4000 < sum(count for operator, count in operators.calls.items() if not operator.is_view) <= 5000
 
 
 @pytest.mark.parametrize("shortcuts", [nullcontext, switch.turned_off])

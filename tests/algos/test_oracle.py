@@ -9,6 +9,7 @@ from gymnasium.spaces import Dict, Discrete
 from sheeprl.nn.optimizer_step import OptimizerStep
 from sheeprl.nn.shortcuts import slices, switch
 from tests.support import tiny
+from tests.support.further_oracle import Further
 from tests.support.oracle import Oracle
 from tests.support.small_oracle import SmallOracle
 
@@ -28,7 +29,7 @@ CASES = {
         *("2023", tiny.VECTOR, "continuous", 0),
         ["algo.continue_as_probability=True", "algo.loss_scales={observation:7,replay_value:0.3}"],
     ),
-    "small": ("small", tiny.VECTOR, "continuous", 0, []),
+    "small": ("small", tiny.VECTOR, "continuous", 0, ["algo.actor.entropy_half_life=3"]),
     "small, discrete": ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "discrete", 1, [LOOKUP]),
     "small, everything": (
         *("small", Dict(rgb=tiny.IMAGE, tile=Discrete(3), state=tiny.VECTOR), "mixed", 0.3),
@@ -86,10 +87,63 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
         assert expected.norm() > 0 or case == "free nats", name
 
 
+FURTHER_CASES = {
+    "2023": (
+        "2023 exploring",
+        tiny.VECTOR,
+        "continuous",
+        0,
+        ["algo.intrinsic_reward_multiplier=7", "algo.mlp_layers=2"],
+    ),
+    "2023, masked": ("2023 exploring", tiny.MASKED, "mixed", 1, [LOOKUP]),
+    "2025": ("2025 exploring", BOTH, "discrete", 1, []),
+    "small": ("small exploring", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", 0, []),
+    "small, images": ("small exploring", BOTH, "discrete", 1, []),
+    "offline": ("offline", tiny.VECTOR, "mixed", 0.3, ["algo.actor.objective_mix=0.3", "algo.loss_scales.cloning=0.7"]),
+}
+
+
+@pytest.mark.parametrize("case", FURTHER_CASES)
+@pytest.mark.slow
+def test_the_ensemble_the_explorer_and_cloning_equal_the_oracles(case, monkeypatch):
+    recipe, observation, action, mix, overrides = FURTHER_CASES[case]
+    is_2025 = recipe.startswith("2025")
+    overrides = [*SENSITIVE, *overrides, "algo.ensembles.clip_gradients=null", *([] if is_2025 else UNCLIPPED)]
+    agent, arrays = tiny.agent_and_batch(*overrides, recipe=recipe, observation=observation, action=action, recorded=2)
+    tame_outer_bins(agent)
+    batch, noise = agent.device.send(arrays), agent.update_noise(torch.Generator().manual_seed(1))
+    before, gradients = tiny.weights(agent)["agent"], record_gradients(agent, monkeypatch)
+
+    agent.learn(batch, noise)
+
+    config, sizes = agent.config, {"discrete": ([3], 0), "continuous": ([], 2), "mixed": ([2, 3], 1)}[action]
+    plain = type("Plain", (Further, SmallOracle if config.carry_vectors else Oracle), {})
+    stepped = ("ensemble",) if is_2025 else ("ensemble", "world_model")  # before imagination
+    after = {name: x for name, x in tiny.weights(agent)["agent"].items() if name.startswith(stepped)}
+    model, behaviour = plain(before, config, *sizes), plain(before | after, config, *sizes)
+    if is_2025:
+        behaviour.w |= {name: weight for name, weight in model.w.items() if name not in after}
+    model_loss, states = model.model_loss(batch, noise["posterior"])
+    ensemble_loss, behaviour.usual = model.ensemble_loss(states, batch)
+    losses = dict(zip(("actor", "critic"), behaviour.behaviour_losses(states, batch, noise, mix), strict=True))
+    losses |= behaviour.explorer_losses(states, batch, noise, mix) if config.explores else {}
+    if config.loss_scales.cloning:
+        losses["actor"] = losses["actor"] + config.loss_scales.cloning * behaviour.cloning_loss(states, batch, 2)
+    losses |= {"ensemble": ensemble_loss, "world_model": model_loss + (losses["critic"] if is_2025 else 0)}
+    assert gradients.keys() == {name for name in before.keys() - agent.statistics if "slow_critic" not in name}
+    for name, gradient in gradients.items():
+        loss = next(loss for start, loss in losses.items() if name.startswith(start))
+        weight = (model if name.startswith(("ensemble", "world_model")) else behaviour).w[name]
+        (expected,) = torch.autograd.grad(loss, weight, retain_graph=True)
+        assert (gradient - expected).norm() <= 1e-3 * expected.norm() + 1e-7, name
+        assert expected.norm() > 0, name
+
+
 def tame_outer_bins(agent):
     """Random logits would predict values near e^20, which drown every other term."""
     networks = agent.networks
-    for head in (networks.world_model.reward, networks.task.critic, networks.task.slow_critic):
+    critics = [module for name, module in networks.named_modules() if name.endswith("critic")]
+    for head in (networks.world_model.reward, *critics):
         head.rest[-1].bias.data -= 2 * torch.linspace(-20, 20, 15).abs() * (agent.config.name == "dreamer_v3_5")
 
 

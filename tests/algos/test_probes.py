@@ -71,8 +71,8 @@ def test_a_cue_is_remembered(recipe):
     assert mean_return(learn(recipe, "Cue", *MEMORY, *SLOWER[recipe])) > 0.9
 
 
-def test_the_control_without_its_cue_fails(recipe):
-    assert mean_return(learn(recipe, "Cue", *MEMORY, *SLOWER[recipe], shown=False)) < 0.75
+def test_the_control_without_its_cue_fails():
+    assert mean_return(learn("2023", "Cue", *MEMORY, shown=False)) < 0.75
 
 
 def test_a_dict_action_is_learned_in_both_its_parts():

@@ -92,7 +92,14 @@ def test_losses_probabilities_and_returns_stay_float32_under_mixed_precision(dty
         dream = agent.networks.task.imagine(observed, noise["action"], noise["prior"])
         prior = agent.networks.world_model.rssm.prior(observed.states.h)
         assert agent.networks.task.critic.first(observed.states).dtype == dtype
-    values = [observed.states.h, prior, *dream[1:], dream.decisions.output, *agent.update(arrays).values()]
+    values = [
+        observed.states.h,
+        prior,
+        dream.weights,
+        *dream.estimates[0],
+        dream.decisions.output,
+        *agent.update(arrays).values(),
+    ]
     assert {value.dtype for value in values} == {torch.float32}
 
 
@@ -115,7 +122,7 @@ def test_the_return_scale_follows_the_percentiles_and_has_a_floor():
 
 def test_the_slow_critic_follows_at_tau_every_so_many_updates():
     agent, batch = tiny.agent_and_batch("algo.critic.tau=0.25", "algo.critic.per_rank_target_network_update_freq=2")
-    slow, critic = agent.networks.task.slow_critic.first.h.weight, agent.networks.task.critic.first.h.weight
+    slow, critic = agent.networks.task.value.slow_critic.first.h.weight, agent.networks.task.critic.first.h.weight
     start = slow.clone()
     agent.update(batch)
     assert torch.equal(slow, start)
@@ -132,6 +139,7 @@ def test_the_initial_state_is_learned_only_if_asked(learned):
 
 
 @pytest.mark.parametrize(("size", "official"), [("1M", 637_381), ("12M", 9_724_165)])
+@pytest.mark.slow
 def test_the_2025_sizes_have_the_official_parameter_counts(size, official):
     config = prepare(["exp=dreamer_v3_5", f"algo=dreamer_v3_5_{size}", "env=gym"], Presets()).config
     assert (

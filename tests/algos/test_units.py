@@ -61,7 +61,7 @@ def test_a_skipped_update_leaves_the_statistics_as_they_were():
     agent.update(batch)
     before = {name: value.clone() for name, value in agent.statistics.items()}
     assert agent.update(batch | {"obs/state": batch["obs/state"] * np.nan})["Grads/skipped"]
-    assert len(before) == 7
+    assert len(before) == 8
     torch.testing.assert_close(agent.statistics, before, rtol=0, atol=0)
 
 
@@ -94,6 +94,7 @@ def ledge(rng, steps, envs):
 
 
 @pytest.mark.parametrize("through_continues", [True, False])
+@pytest.mark.slow
 def test_when_only_staying_alive_pays_the_actor_is_pushed_away_from_the_end(through_continues):
     """The value is the same in every state, so without that gradient nothing tells left from right."""
     settings = ["algo.per_rank_batch_size=32", "algo.actor.ent_coef=0", "algo.actor.optimizer.lr=0", "algo.horizon=1"]

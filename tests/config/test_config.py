@@ -40,12 +40,24 @@ def save_preset(content, name="mine", suffix=".yaml"):
     return [str(file.parents[1])]
 
 
+@pytest.mark.parametrize("section", ["env:\n  id:Acrobot-v1", "env:\n  id:\xa0Acrobot-v1", "env:"])
+def test_a_section_that_holds_no_keys_is_named(section):
+    folders = save_preset(f"defaults: [dreamer_v3_small, _self_]\n{section}\n".encode())
+    with pytest.raises(UserError, match=r"^env must hold keys.*space after each colon"):
+        config_of("exp=mine", folders=folders)
+
+
 @pytest.mark.parametrize(
     "choice",
     [f"{group}={name}" for group in ("exp", "algo", "env") for name in Presets().files(group) if name != "default"],
 )
+@pytest.mark.slow
 def test_every_preset_is_valid(choice):
-    assert config_of("exp=dreamer_v3", choice).algo.total_steps > 0
+    needs = {
+        "exp=dreamer_v3_offline": "data.source=data",
+        "exp=p2e_dv3_finetuning": "checkpoint.exploration_ckpt_path=null",
+    }
+    assert config_of("exp=dreamer_v3", choice, needs.get(choice, "seed=0")).algo.total_steps > 0
 
 
 @pytest.mark.parametrize(

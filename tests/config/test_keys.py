@@ -24,12 +24,22 @@ from tests.support import tiny
 PASSED_ON = ("optimizer.", "wrapper.", "logger.")  # to a `_target_`, which judges them
 READ_BY_THE_LOOP = (
     *("algo.name", "algo.total_steps", "algo.learning_starts", "algo.replay_ratio", "algo.per_rank_pretrain_steps"),
-    *("algo.train_between_episodes", "algo.run_test", "algo.compile.", "algo.capture_graph"),
+    *("algo.train_between_episodes", "algo.run_test", "algo.compile.", "algo.capture_graph", "algo.overlap_envs"),
+)
+FOR_DATA_OR_EXPLORING = (
+    "algo.ensembles",
+    "algo.player.",
+    "algo.critics_",
+    "algo.intrinsic_",
+    "algo.loss_scales.cloning",
 )
 NOT_READ_BY_A_PLAIN_RUN = {
+    *("algo.intrinsic_reward_multiplier", "buffer.load_from_exploration"),  # for exploring
+    *("algo.loss_scales.cloning", "data.share", "data.accept_changes"),  # for recorded data
     *("algo.dense_units", "algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them
     *("checkpoint.resume_from", "checkpoint.refill_replay", "metric.log_level"),  # read before the launch
-    "algo.compile.mode",
+    *("algo.compile.mode", "env.autoreset_mode"),
+    "algo.actor.entropy_half_life",  # for an entropy target
     "algo.actor.unimix",  # for discrete actions
 }
 OTHER_VALUES = {
@@ -39,6 +49,7 @@ OTHER_VALUES = {
     "_keys.decoder": "[]",
     "objective_mix": 0.5,
     "entropy_target": 0.3,
+    "entropy_half_life": 2,
     "dynamics_horizon": 2,
     "clip_gradients": 1e-3,
     "kl_free_nats": 100,
@@ -64,7 +75,7 @@ def own_keys(recipe):
 
 def commented_keys(node, lines, prefix):
     for key, value in node.value:
-        if isinstance(value, yaml.MappingNode):
+        if isinstance(value, yaml.MappingNode) and value.value:
             yield from commented_keys(value, lines, f"{prefix}{key.value}.")
         elif lines[value.end_mark.line][value.end_mark.column :].startswith(" # "):
             yield prefix + key.value
@@ -113,7 +124,8 @@ def test_a_run_reads_every_key_that_is_not_only_there_for_other_keys(recipe, mon
         *sections, name = re.sub("continue$", "continue_", key).split(".")
         return (id(reduce(getattr, sections, job.config)), name) in read
 
-    assert {key for key in own_keys(recipe) if not is_read(key)} - {"algo.dynamics_horizon"} == NOT_READ_BY_A_PLAIN_RUN
+    read_by_2023_alone = {"algo.dynamics_horizon", "checkpoint.init_parts"}
+    assert {key for key in own_keys(recipe) if not is_read(key)} - read_by_2023_alone == NOT_READ_BY_A_PLAIN_RUN
 
 
 @pytest.mark.slow
@@ -137,10 +149,13 @@ def test_every_key_of_the_agent_changes_what_it_learns(recipe):
     base = learned()
     assert learned() == base
     own = {key: value for key, value in keys_of(recipe).items() if key.startswith("algo.") and "_target_" not in key}
-    tried = [f"{key}={other(key, value)}" for key, value in own.items() if not key.startswith(READ_BY_THE_LOOP)]
+    elsewhere = (*READ_BY_THE_LOOP, *FOR_DATA_OR_EXPLORING)
+    tried = [f"{key}={other(key, value)}" for key, value in own.items() if not key.startswith(elsewhere)]
     assert len(tried) > 50
     need_dynamics = ["algo.continue_gradient=True", "algo.dynamics_horizon=2"]
-    assert [override for override in tried if learned(override) == base] == need_dynamics
+    need_a_target = "algo.actor.entropy_half_life=2"
+    assert {override for override in tried if learned(override) == base} == {*need_dynamics, need_a_target}
+    assert learned("algo.actor.entropy_target=0.9", need_a_target) != learned("algo.actor.entropy_target=0.9")
     if recipe == "2023":
         through = ["algo.actor.objective_mix=0", "algo.continue_as_probability=True"]
         assert all(learned(*through, override) != learned(*through) for override in need_dynamics)

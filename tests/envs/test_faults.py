@@ -37,6 +37,7 @@ def stored_rows(run):
         ("reward", False, "the reward is inf"),
     ],
 )
+@pytest.mark.slow
 def test_a_failed_env_is_rebuilt_with_one_warning_and_its_episode_is_cut(fault, sync, message, capsys):
     run = tiny.train(*faulty(fault, sync))
     (warning,) = capsys.readouterr().err.splitlines()
@@ -48,6 +49,7 @@ def test_a_failed_env_is_rebuilt_with_one_warning_and_its_episode_is_cut(fault, 
     assert {episode["length"] for episode in tiny.episodes(run)} == {4}
 
 
+@pytest.mark.slow
 def test_after_three_failures_in_a_row_the_run_saves_and_shows_the_envs_traceback(command):
     ended = command(*tiny.arguments(*faulty("raise", sync=False, times=3)))
     assert ended.code == 1 and "in step" in ended.err and "ZeroDivisionError: the motor burnt out" in ended.err

@@ -48,6 +48,7 @@ def test_a_module_in_the_current_folder_is_found_by_async_workers():
     assert {episode["length"] for episode in tiny.episodes(run)} == {5}
 
 
+@pytest.mark.slow
 def test_a_worker_does_not_warn_when_a_module_registers_its_env_a_second_time(capfd):
     source = "import gymnasium\nfrom tests.support.envs import Counter\ngymnasium.register('Twice-v0', 'twice:Counter')"
     Path("twice.py").write_text(source)
@@ -110,6 +111,7 @@ def frames(path):
 
 
 @pytest.mark.parametrize("env", [["env.max_episode_steps=6"], tiny.own_env("OfSpaces", kind="images")])
+@pytest.mark.slow
 def test_videos_of_a_rendering_or_an_image_thin_out_in_training_and_cover_evaluation(env):
     run = tiny.train(*env, "env.capture_video=True", "algo.run_test=True", "algo.total_steps=84")
     assert {file.name for file in run.glob("train_videos/*")} == {f"episode_{n}.mp4" for n in (0, 1, 2, 4)}

@@ -15,7 +15,7 @@ def run_pool(ticks, *overrides, rank=0):
     with closing(EnvPool(tiny.config(*overrides), rank, Patience())) as pool:
         choices = np.eye(pool.codec.actions.size, dtype=np.float32)
         results = [pool.step(choices[[tick % 2] * 2], tick) for tick in range(ticks)]
-    return rows.stack([row for row, _ in results]), [episode for _, finished in results for episode in finished]
+    return rows.stack([row for (row,), _ in results]), [episode for _, finished in results for episode in finished]
 
 
 @pytest.mark.parametrize(("terminal", "sync"), [(True, True), (False, False)])
@@ -28,7 +28,7 @@ def test_a_row_holds_the_action_and_reward_that_led_to_its_observation(terminal,
         "is_first": [True, False, False, True, False],
         "is_terminal": [False, False, terminal, False, False],
     }
-    assert finished == [(0, 31, 2), (1, 31, 2)]
+    assert finished == [(0, 31, 2, {}), (1, 31, 2, {})]
 
 
 def test_action_repeat_holds_in_every_episode_and_the_limit_counts_policy_steps():

@@ -54,7 +54,7 @@ def test_an_atari_step_is_action_repeat_frames(id):
 def test_dmc_renders_only_when_pixels_are_read(monkeypatch):
     monkeypatch.setattr(ControlTask, "_render", lambda *_: pytest.fail("rendered"))
     stepper = Stepper(tiny.config("env=dmc", "algo.mlp_keys.encoder=[state]"))
-    assert list(stepper.reset(0).observation) == ["obs/state"]
+    assert list(stepper.reset(0, 0).observation) == ["obs/state"]
     stepper.close()
 
 

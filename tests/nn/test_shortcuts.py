@@ -6,10 +6,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sheeprl.algos.dreamer_v3.recipes import Recipe2023
+from sheeprl.algos.dreamer_v3.model.cores import BlockCore
+from sheeprl.algos.dreamer_v3.recipes import Recipe2023, Recipe2025
+from sheeprl.algos.dreamer_v3.state import StateSize
+from sheeprl.nn import categorical, gru
 from sheeprl.nn.conv import StridedConv, TransposedConv
 from sheeprl.nn.norms import LayerNorm, RMSNorm
-from sheeprl.nn.shortcuts import functions, switch
+from sheeprl.nn.shortcuts import block_diagonal, functions, switch
 from tests.support import tiny
 
 
@@ -40,6 +43,43 @@ def test_rms_norm():
 def test_layer_norm_over_a_few_units(units, rows):
     norm = LayerNorm(units, eps=0.1)
     assert_same(norm, lambda x: F.layer_norm(x, (units,), norm.weight, norm.bias, 0.1), (rows, units))
+
+
+def test_softmax_over_a_few_classes():
+    assert_same(functions.softmax, lambda x: x.softmax(-1), (512, 8, 4))
+
+
+def test_the_gates_and_the_restart_of_a_gru():
+    keep = (torch.arange(128) % 3 > 0).float().view(-1, 1, 1)
+
+    def stock(x):
+        h, initial, reset, candidate, update = x.chunk(5, -1)
+        update = (update - 1).sigmoid()
+        return update * (reset.sigmoid() * candidate).tanh() + (1 - update) * (h * keep + initial)
+
+    def ours(x):
+        return gru.gate(gru.restarted(x[..., :8], keep, x[..., 8:16]), x[..., 16:])
+
+    assert_same(ours, stock, (128, 4, 40))
+
+
+def test_the_block_core_on_many_rows():
+    core = BlockCore(Recipe2025.base_layers, StateSize(128, 4, 4), actions=2, units=16, blocks=4)
+    for weight in core.parameters():
+        torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(weight.numel()))
+    inputs = torch.randn(512, 160, generator=torch.Generator().manual_seed(0)).split([128, 16, 16], -1)
+    with switch.turned_off():
+        stock = core(*inputs)
+    with torch.no_grad():
+        assert block_diagonal.pays_for(inputs[0])
+        torch.testing.assert_close(core(*inputs), stock)
+
+
+def test_log_probabilities_of_a_few_classes_one_of_them_twice():
+    classes = torch.tensor([[3, 4, 3]]).expand(512, -1)
+    assert_same(
+        lambda x: categorical.log_probabilities(x, classes), lambda x: x.log_softmax(-1)[:, [3, 4, 3]], (512, 41)
+    )
 
 
 def test_tanh():

@@ -84,6 +84,7 @@ def test_a_segment_is_an_ordinary_npy_file(tmp_path):
     assert np.load(tmp_path / name)["f0"][:, 0].tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_disk_use_stays_within_the_documented_bound_over_wraps_and_resumes(tmp_path):
     size, every, keep_last, kept = 320, 50, 3, []
     store = Store(tmp_path, LAYOUT, size, 2, memmap=True)

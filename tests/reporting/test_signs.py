@@ -16,6 +16,7 @@ def warnings_of(command, monkeypatch):
     ("overrides", "sign"),
     [
         (tiny.own_env("Steady"), "Every episode so far has returned 3,"),
+        (tiny.own_env("Delayed", length=1000), "Try exp=dreamer_v3_small_explore"),
         (tiny.own_env("Counter", length=1000), "No episode has ended"),
     ],
 )
@@ -47,5 +48,5 @@ def test_the_logged_curves_are_read_once_there_has_been_time_to_learn(recipe, lo
 
 def test_the_run_says_what_it_derived_from_the_spaces_and_from_the_data(command):
     said = command(*tiny.arguments(*tiny.own_env("Steady"), recipe="small")).out
-    assert "carries the vector of 1" in said and "REINFORCE over 3 steps, with about 65% of a uniform" in said
+    assert "carries the vector of 1" in said and "REINFORCE over 3 steps, with about 75% of a uniform" in said
     assert "state has means of 1." in said and "rewards have a size of 0.8" in said

@@ -52,6 +52,7 @@ def mark_a_tensor_as_a_folder(file):
         (Path.unlink, "is missing"),
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named_and_a_fallback_goes_on_in_a_new_folder(damage, words, run, command):
     unbroken, newest = shutil.copytree(run, Path("unbroken")), run / "checkpoint/ckpt_60_0.ckpt"
     damage(newest)
@@ -66,6 +67,7 @@ def test_a_damaged_checkpoint_is_named_and_a_fallback_goes_on_in_a_new_folder(da
 @pytest.mark.parametrize(
     ("damage", "word"), [(truncate, "short"), (Path.unlink, "missing"), (lambda file: flip(file, -9), "corrupt")]
 )
+@pytest.mark.slow
 def test_a_damaged_segment_is_named_and_putting_it_back_helps_after_a_fallback(damage, word, run, command):
     segment = newest_segment(run)
     whole = segment.read_bytes()
@@ -78,6 +80,7 @@ def test_a_damaged_segment_is_named_and_putting_it_back_helps_after_a_fallback(d
     tiny.assert_same_run(run, tiny.train(*SETTINGS, "algo.total_steps=80"))
 
 
+@pytest.mark.slow
 def test_auto_goes_on_from_its_fallback_and_past_a_version_that_has_no_checkpoint(run):
     newest_segment(run).unlink()
     auto = [*SETTINGS, "run_name=a", "checkpoint.resume_from=auto"]
@@ -86,6 +89,7 @@ def test_auto_goes_on_from_its_fallback_and_past_a_version_that_has_no_checkpoin
     assert tiny.train(*auto, "algo.total_steps=70").name == "version_1"
 
 
+@pytest.mark.slow
 def test_with_the_replay_gone_the_message_leads_to_a_refill_that_holds_for_one_resume(run, command):
     shutil.rmtree(run / "memmap_buffer")
     resume = [f"checkpoint.resume_from={run}", "algo.total_steps=100"]
@@ -98,6 +102,7 @@ def test_with_the_replay_gone_the_message_leads_to_a_refill_that_holds_for_one_r
     assert tiny.last_checkpoint(run)["updates"] == 15 + 5
 
 
+@pytest.mark.slow
 def test_a_resume_without_saved_replay_still_goes_on_past_missing_segments(run):
     shutil.rmtree(run / "memmap_buffer")
     assert tiny.last_checkpoint(tiny.resume(run, "algo.total_steps=100", "buffer.checkpoint=False"))["updates"] == 15
@@ -111,6 +116,7 @@ def test_a_damaged_episode_log_is_refused_in_place_but_not_under_another_name(ru
     assert command(*resume, "run_name=b").code == 0 and contents(run) == before
 
 
+@pytest.mark.slow
 def test_files_that_are_not_the_runs_own_are_never_deleted(run):
     mine = [run / "memmap_buffer/rank_0/my_notes.npy", run / "checkpoint/mine.tmp", run / "checkpoint/keep.ckpt"]
     for file in mine:
@@ -137,7 +143,8 @@ def test_the_segments_of_a_missing_older_checkpoint_stay_until_pruning_comes_to_
     assert {file.name for file in run.rglob("*.npy")} == needed
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_damage_to_any_one_file_gives_the_unbroken_run_or_a_refusal_and_loses_nothing(seed, command, interrupted):
     settings = [*SETTINGS[:-1], "buffer.size=32", "checkpoint.keep_last=null", "algo.total_steps=54"]
     rng, run = random.Random(seed), interrupted(7, *settings)

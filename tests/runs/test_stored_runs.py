@@ -14,17 +14,18 @@ import torch
 import sheeprl
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.algos.dreamer_v3.optimizers import Optimizers
-from sheeprl.config import schema
+from sheeprl.config import schema, sources
 from sheeprl.config.presets import Presets
 from sheeprl.config.section import Fixed
 from sheeprl.config.tree import put
 from sheeprl.envs.codec import Codec
 from sheeprl.reporting.history import read_csv
-from sheeprl.training.planning import job, resume
+from sheeprl.training.planning import resume
 from tests.support import tiny
 
 STORED = Path(__file__).parent
 MID_RUN = ["format_1/pixels_2023", "format_1/pixels_2025", pytest.param("format_1/two_ranks", marks=pytest.mark.slow)]
+MID_RUN += ["format_2/exploring_with_data", pytest.param("format_2/pixels_2025", marks=pytest.mark.slow)]
 
 
 def copy_of(name):
@@ -34,7 +35,7 @@ def copy_of(name):
 def assert_ends_as_in_its_own_release(run, before):
     """To a hundredth of how far each network moved: lost moments or other rows miss by far more, rounding by less."""
     final, expected = tiny.last_checkpoint(run)["agent"], np.load(run / "expected/final_weights.npz")
-    for network in ("world_model", "actor", "critic", "slow_critic"):
+    for network in sorted({name.partition(".")[0] for name in expected}, reverse=True):
         names = [name for name in expected if name.startswith(network)]
         missed, moved = (
             np.linalg.norm(np.concatenate([(weights[name].numpy() - expected[name]).ravel() for name in names]))
@@ -69,6 +70,7 @@ def test_a_stored_run_resumes_to_the_weights_and_logs_of_its_own_release(name):
 
 
 @pytest.mark.parametrize("name", ["format_1/dreamer_v3", "format_1/dreamer_v3_5"])
+@pytest.mark.slow
 def test_a_finished_stored_run_acts_and_can_be_extended(name, capsys):
     run = copy_of(name)
     before = tiny.last_checkpoint(run)
@@ -79,6 +81,7 @@ def test_a_finished_stored_run_acts_and_can_be_extended(name, capsys):
 
 
 @pytest.mark.parametrize("name", MID_RUN[:2])
+@pytest.mark.slow
 def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_are_added(name, monkeypatch):
     class Buffer(schema.BufferConfig):
         new_key: Fixed[bool] = False
@@ -87,7 +90,7 @@ def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_
         buffer: Buffer
 
     compose, learn, layout = Presets.compose, DreamerAgent.learn, Codec.row_layout
-    for module in (job, resume):
+    for module in (sources, resume):
         monkeypatch.setattr(module, "Config", Config)
     monkeypatch.setattr(
         Presets, "compose", lambda *args: (tree := compose(*args), put(tree, "buffer.new_key", True))[0]
@@ -104,6 +107,7 @@ def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_
     assert read_csv(run / "metrics.csv")[-1]["A/new_metric"] == 7
 
 
+@pytest.mark.slow
 def test_the_returns_percentiles_of_format_1_are_taken_up():
     """They are too close together to scale these runs' advantages, so the weights would not show their loss."""
     run = copy_of(MID_RUN[0])
@@ -112,6 +116,7 @@ def test_the_returns_percentiles_of_format_1_are_taken_up():
     assert before.all() and torch.equal(after["return_range.bounds"], before)
 
 
+@pytest.mark.slow
 def test_the_comparison_notices_a_resume_that_loses_the_optimizers_moments(monkeypatch):
     monkeypatch.setattr(Optimizers, "load_state_dict", lambda *_: None)
     run = copy_of(MID_RUN[0])

@@ -46,6 +46,7 @@ def test_a_foreign_file_is_called_what_it_is_and_none_of_its_code_runs(content, 
 
 
 @pytest.mark.parametrize("name", ["{absolute}", "../../config.yaml", "notes.npy", "{own}\n", 7])
+@pytest.mark.slow
 def test_a_manifest_that_names_anything_but_a_segment_is_refused(name, command):
     run, victim = tiny.train("buffer.size=32"), Path("victim").absolute()
     victim.write_bytes(bytes(10_000))
@@ -72,6 +73,7 @@ def test_a_manifest_that_names_anything_but_a_segment_is_refused(name, command):
         ("metric.logger._target_", "trap.Logger"),
     ],
 )
+@pytest.mark.slow
 def test_without_trust_foreign_code_is_named_and_never_imported(key, value, command):
     Path("trap.py").write_text("open('sprung', 'w')")
     run = tiny.train("algo.dense_act=torch.nn.Tanh")
@@ -90,6 +92,7 @@ def test_without_trust_the_user_may_still_name_an_env_of_their_own(command):
     assert command(*evaluate, "env.wrapper._target_=tests.support.envs.Counter", entry="evaluate").code == 0
 
 
+@pytest.mark.slow
 def test_a_stored_config_keeps_the_values_that_the_environment_had_when_the_run_began(monkeypatch, command):
     monkeypatch.setenv("NAME", r"then \${oc.env:SECRET}")
     monkeypatch.setenv("LENGTH", "3")
@@ -106,6 +109,7 @@ def test_a_stored_config_keeps_the_values_that_the_environment_had_when_the_run_
 
 
 @pytest.mark.parametrize("text", ["${oc.env:SECRET}", "${file_name:${ oc.env :SECRET}}", "${${env.id}.env:SECRET}"])
+@pytest.mark.slow
 def test_a_stranger_cannot_make_a_resume_write_down_the_environment(text, monkeypatch):
     run = tiny.train("run_name=a")
     monkeypatch.setenv("SECRET", "hunter2")

@@ -26,6 +26,7 @@ class Oracle:
         self.w = {name: value.clone().requires_grad_() for name, value in weights.items()}
         self.config, self.counts, self.continuous = config, counts, continuous
         self.new = config.name == "dreamer_v3_5"
+        self.raw = self.new or config.raw_two_hot
         self.latents = (config.world_model.stochastic_size, config.world_model.discrete_size)
 
     # Layers
@@ -62,17 +63,17 @@ class Oracle:
 
     def bins(self, logits):
         even = self.config.two_hot_limit * torch.linspace(-1, 1, logits.shape[-1], dtype=torch.float64)
-        return symexp(even) if self.new else even
+        return symexp(even) if self.raw else even
 
     def scalar(self, state, name):
         logits = self.head(state, name)
         mean = (logits.double().softmax(-1) * self.bins(logits)).sum(-1).float()
-        return mean if self.new else symexp(mean)
+        return mean if self.raw else symexp(mean)
 
     def two_hot_loss(self, state, name, target):
         logits = self.head(state, name)
         bins, x = self.bins(logits), target.detach().double()[..., None]
-        x = (x if self.new else symlog(x)).clamp(bins[0], bins[-1])
+        x = (x if self.raw else symlog(x)).clamp(bins[0], bins[-1])
         rising = F.pad((x - bins[:-1]) / bins.diff(), (1, 0), value=1)
         falling = F.pad((bins[1:] - x) / bins.diff(), (0, 1), value=1)
         return -(torch.minimum(rising, falling).clamp(min=0).float() * logits.log_softmax(-1)).sum(-1)
@@ -173,13 +174,14 @@ class Oracle:
             if vector is not None:
                 error = error + (self.head(state, "world_model.decoder.vector") - vector).square().sum(-1)
             goes_on = (1 - row["is_terminal"]) * (config.gamma if self.new else 1)
-            continues = Bernoulli(logits=self.head(state, "world_model.continues")[:, 0], validate_args=False)
+            for_task = state.detach() if config.detach_task_heads else state
+            continues = Bernoulli(logits=self.head(for_task, "world_model.continues")[:, 0], validate_args=False)
             dynamics = kl_divergence(Categorical(q.detach()), Categorical(p)).sum(-1).clamp(min=model.kl_free_nats)
             representation = (
                 kl_divergence(Categorical(q), Categorical(p.detach())).sum(-1).clamp(min=model.kl_free_nats)
             )
             loss = config.loss_scales.observation * error + self.two_hot_loss(
-                state, "world_model.reward", row["reward"]
+                for_task, "world_model.reward", row["reward"]
             )
             loss = loss - continues.log_prob(goes_on) + (1.0 if self.new else 0.5) * dynamics + 0.1 * representation
             if "legal" in row:
@@ -190,9 +192,9 @@ class Oracle:
 
     # Behaviour
 
-    def act(self, state, noise):
+    def act(self, state, noise, actor="actor"):
         """The action, its log-probability, and the entropy."""
-        output = self.head(state.detach(), "actor")
+        output = self.head(state.detach(), actor)
         *all_logits, mean, spread = output.split([*self.counts, self.continuous, self.continuous], -1)
         masked = "world_model.legal.first.h.weight" in self.w
         legal = self.head(state, "world_model.legal") > 0 if masked else torch.ones(len(state), sum(self.counts)) > 0
@@ -222,48 +224,57 @@ class Oracle:
         h = self.core(state, action)
         return torch.cat([h, sample(self.prior(h), noise).flatten(1)], -1)
 
+    def scaled(self, batch):
+        return batch
+
+    def task_reward(self, states, actions):
+        return self.scalar(states[1:], "world_model.reward")
+
     def entropy_weight(self, entropies, weights):
         return self.config.actor.ent_coef
 
     def behaviour_losses(self, observed, batch, noise, mix):
         """The actor's loss and the critic's."""
-        config, horizon, lam = self.config, self.config.horizon, self.config.lmbda
-        batch = {key: value[config.replay_context :].float() for key, value in batch.items()}
-        states, log_probs, entropies = [observed.detach().flatten(0, 1)], [], []
-        for t in range(horizon):
-            action, log_prob, entropy = self.act(states[-1], noise["action"][t])
-            states.append(self.imagine(states[-1], action, noise["prior"][t]))
-            log_probs.append(log_prob)
-            entropies.append(entropy)
-        s, gamma = torch.stack(states), 1 if self.new else config.gamma
-        r, v, c = (
-            self.scalar(s, "world_model.reward"),
-            self.scalar(s, "critic"),
-            self.head(s, "world_model.continues")[..., 0],
-        )
-        c = c.sigmoid().clone() if config.continue_gradient else c.detach().sigmoid()
-        if not self.new:
-            c = c if config.continue_as_probability else c.round()
-            c[0] = 1 - batch["is_terminal"].flatten()
-        returns = [v[horizon]]
-        for t in reversed(range(horizon)):
-            returns.insert(0, r[t + 1] + gamma * c[t + 1] * ((1 - lam) * v[t + 1] + lam * returns[0]))
-        returns = torch.stack(returns[:-1])
-        w = torch.stack([gamma**t * c[: t + 1].prod(0) for t in range(horizon)]).detach()
-        low, high = (1 - config.actor.moments.decay) * torch.quantile(returns.detach(), torch.tensor([0.05, 0.95]))
-        advantage = (returns - v[:-1]) / max(1 / config.actor.moments.max, high - low)
-        objective = mix * torch.stack(log_probs) * advantage.detach() + (1 - mix) * advantage
-        entropies = torch.stack(entropies)
-        actor = -(w * (objective + self.entropy_weight(entropies, w) * entropies)).mean()
-        critic = (w * self.critic_error(s[:-1].detach(), returns)).mean()
+        config, suffix = self.config, "_task" * self.config.explores
+        batch = {key: value[config.replay_context :].float() for key, value in self.scaled(batch).items()}
+        noise = noise[f"action{suffix}"], noise[f"prior{suffix}"]
+        actor, [(critic, returns)] = self.imagined(observed, batch, noise, mix, "actor", {"": (self.task_reward, 1)})
         replay = self.replay_error(
             observed if self.new else observed.detach(), batch, returns[0].view_as(batch["reward"])
         )
         return actor, critic + config.loss_scales.replay_value * replay
 
-    def critic_error(self, states, returns):
-        slow = self.scalar(states, "slow_critic")
-        return self.two_hot_loss(states, "critic", returns) + self.two_hot_loss(states, "critic", slow)
+    def imagined(self, observed, batch, noise, mix, actor, critics):
+        """The actor's loss, and each critic's with its returns. `critics` has a reward and a share by prefix."""
+        config, horizon, lam = self.config, self.config.horizon, self.config.lmbda
+        states, steps = [observed.detach().flatten(0, 1)], []
+        for action_noise, prior_noise in zip(*noise, strict=True):
+            steps.append(self.act(states[-1], action_noise, actor))
+            states.append(self.imagine(states[-1], steps[-1][0], prior_noise))
+        actions, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
+        s, gamma = torch.stack(states), 1 if self.new else config.gamma
+        c = self.head(s, "world_model.continues")[..., 0]
+        c = c.sigmoid().clone() if config.continue_gradient else c.detach().sigmoid()
+        if not self.new:
+            c = c if config.continue_as_probability else c.round()
+            c[0] = 1 - batch["is_terminal"].flatten()
+        w = torch.stack([gamma**t * c[: t + 1].prod(0) for t in range(horizon)]).detach()
+        advantage, losses = 0, []
+        for prefix, (reward, share) in critics.items():
+            r, v = reward(s, actions), self.scalar(s, f"{prefix}critic")
+            returns = [v[horizon]]
+            for t in reversed(range(horizon)):
+                returns.insert(0, r[t] + gamma * c[t + 1] * ((1 - lam) * v[t + 1] + lam * returns[0]))
+            returns = torch.stack(returns[:-1])
+            low, high = (1 - config.actor.moments.decay) * torch.quantile(returns.detach(), torch.tensor([0.05, 0.95]))
+            advantage = advantage + share * (returns - v[:-1]) / max(1 / config.actor.moments.max, high - low)
+            losses.append(((w * self.critic_error(s[:-1].detach(), returns, prefix)).mean(), returns))
+        objective = mix * log_probs * advantage.detach() + (1 - mix) * advantage
+        return -(w * (objective + self.entropy_weight(entropies, w) * entropies)).mean(), losses
+
+    def critic_error(self, states, returns, prefix=""):
+        slow, critic = self.scalar(states, f"{prefix}slow_critic"), f"{prefix}critic"
+        return self.two_hot_loss(states, critic, returns) + self.two_hot_loss(states, critic, slow)
 
     def replay_error(self, states, batch, bootstrap):
         steps, columns = bootstrap.shape

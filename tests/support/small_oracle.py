@@ -81,7 +81,6 @@ class SmallOracle(Oracle):
     def entropy_weight(self, entropies, weights):
         uniform = sum(map(math.log, self.counts)) + self.continuous * math.log(4)
         share = ((weights * entropies).sum().item() / weights.sum() + self.continuous * math.log(2)) / uniform
-        return self.config.actor.ent_coef * math.exp(10 * (self.config.actor.entropy_target - share))
-
-    def behaviour_losses(self, observed, batch, noise, mix):
-        return super().behaviour_losses(observed, self.scaled(batch), noise, mix)
+        actor = self.config.actor
+        target = actor.entropy_target * 0.5 ** (1 / actor.entropy_half_life)  # at the first update
+        return actor.ent_coef * math.exp(10 * (target - share))

@@ -9,11 +9,12 @@ import torch
 from gymnasium import spaces
 
 import sheeprl
-from sheeprl.algos import build_agent
+from sheeprl.algos import build_agent, build_networks
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
+from sheeprl.policy import Player
 from sheeprl.runs.folder import RunFolder
 from sheeprl.training.planning.prepare import prepare
 
@@ -35,6 +36,9 @@ RECIPES = {
     "2025": ["exp=dreamer_v3_5", "algo.replay_context=2", "algo.optimizer.warmup=0"],
 }
 PRESETS = RECIPES | {"small": ["exp=dreamer_v3_small"]}
+EXPLORING = {f"{name} exploring": [*own, "exploration=p2e", "algo.ensembles.n=3"] for name, own in RECIPES.items()}
+EXPLORING["small exploring"] = ["exp=dreamer_v3_small_explore", "algo.ensembles.dense_units=8"]
+OFFLINE = {"offline": ["exp=dreamer_v3_offline", "algo.ensembles.dense_units=8", "data.source=data"]}
 
 VECTOR = spaces.Box(-np.inf, np.inf, (4,), np.float32)
 IMAGE = spaces.Box(0, 255, (32, 32, 3), np.uint8)
@@ -48,18 +52,18 @@ MASKED = spaces.Dict(state=VECTOR, action_mask=spaces.MultiBinary(5))
 
 
 def arguments(*overrides, recipe="2023"):
-    return [*PRESETS[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
+    return [*(PRESETS | EXPLORING | OFFLINE)[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
 
 
 def config(*overrides, recipe="2023"):
     return prepare(arguments(*overrides, recipe=recipe), Presets()).config
 
 
-def own_env(name, **settings):
-    """The overrides for an env of `tests.support.envs`."""
+def own_env(name, module="envs", **settings):
+    """The overrides for an env of `tests.support`."""
     return [
         f"env.id={name}",
-        f"env.wrapper._target_=tests.support.envs.{name}",
+        f"env.wrapper._target_=tests.support.{module}.{name}",
         *(f"env.wrapper.{k}={v}" for k, v in settings.items()),
     ]
 
@@ -94,17 +98,32 @@ def episodes(run):
         return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
 
 
-def agent_and_batch(*overrides, recipe="2023", observation=VECTOR, action="discrete", device=None, ranks=None):
+def agent_and_batch(
+    *overrides, recipe="2023", observation=VECTOR, action="discrete", device=None, ranks=None, recorded=0
+):
     """An agent whose weights are all shaken away from their zeros and ones, and a random batch for it."""
     settings = config(*overrides, recipe=recipe)
     codec = Codec.of(observation, ACTIONS[action], settings)
-    agent = build_agent(settings.algo, codec, device or Device(CPU), ranks or Ranks(), seed=0)
+    agent = build_agent(settings.algo, codec, device or Device(CPU), ranks or Ranks(), 0, recorded)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, parameter in agent.networks.named_parameters():
             if parameter.requires_grad or "slow_critic" in name:
                 parameter += 0.1 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
     return agent, random_batch(codec, settings.algo.window, settings.algo.per_rank_batch_size)
+
+
+def player_of(spaces, *overrides, recipe="2023"):
+    """With shaken weights and statistics."""
+    settings = config(*overrides, recipe=recipe)
+    codec = Codec.of(*spaces, settings)
+    networks = build_networks(settings.algo, codec, CPU)
+    torch.manual_seed(0)
+    for name, weight in networks.state_dict().items():
+        weight += 0.2 * (torch.rand if weight.dtype == torch.float64 else torch.randn)(weight.shape)
+        if name.endswith("moments.mean"):
+            weight[1] += 2  # the mean square
+    return Player(networks, codec, CPU)
 
 
 def random_batch(codec, *shape):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from gymnasium.spaces import Dict, Discrete
@@ -21,6 +24,7 @@ CARTPOLE = {"observation": tiny.VECTOR, "action": "binary"}
         ("2023", tiny.MASKED, "mixed", torch.bfloat16, ["algo.world_model.decoupled_rssm=True"]),
         ("2025", Dict(rgb=tiny.IMAGE, state=tiny.VECTOR), "mixed", torch.float16, []),
         ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", torch.float32, []),
+        ("small exploring", tiny.MASKED, "mixed", torch.float32, ["algo.ensembles.penalty=1"]),
     ],
 )
 def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, observation, action, dtype, overrides):
@@ -32,6 +36,7 @@ def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, o
             step, fullgraph=True, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph
         )
     )
+    _, state = agent.act(state, {key: value[0] for key, value in batch.items()})
     counts = []
     for t in range(3):
         _, state = agent.act(state, {key: value[t] for key, value in batch.items()})
@@ -40,7 +45,17 @@ def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, o
     assert counts[0] >= 3 and counts == [counts[0]] * 3
 
 
+@pytest.fixture
+def scalar_cpp():
+    """Vectorized C++ takes far longer to build."""
+    from torch._inductor import config
+
+    with config.patch({"cpp.vec_isa_ok": False}):
+        yield
+
+
 @slow
+@pytest.mark.usefixtures("scalar_cpp")
 def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe, command, monkeypatch):
     if recipe != "2023":  # generating C++ takes minutes, so the others are traced and differentiated without that
         compile = torch.compile
@@ -70,9 +85,11 @@ def test_an_untrained_two_hot_head_predicts_exactly_zero_when_compiled():
 
 
 @slow
-def test_without_a_compiler_the_run_warns_and_goes_on_eagerly(process, monkeypatch, tmp_path):
+def test_without_a_compiler_the_run_warns_and_goes_on_eagerly(monkeypatch, tmp_path):
+    """In a fresh interpreter, as torch reads CXX when it is imported."""
     monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
-    running = process(tiny.arguments("algo.compile.enabled=True", "algo.compile.mode=reduce-overhead"))
-    assert running.exit_code() == 0
-    assert running.output.count("goes on eagerly") == running.output.count("not replayed as a graph") == 1
+    arguments = tiny.arguments("algo.compile.enabled=True", "algo.compile.mode=reduce-overhead")
+    ended = subprocess.run([sys.executable, "-m", "sheeprl", *arguments], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.count("goes on eagerly") == ended.stderr.count("not replayed as a graph") == 1

@@ -107,6 +107,18 @@ def test_a_function_that_reads_a_value_is_not_recorded():
         record(lambda: torch.ones(int(torch.ones(()))))
 
 
+def test_a_constant_is_made_afresh_by_each_replay_if_something_writes_to_it():
+    def function():
+        whole, part = torch.zeros_like(x).add_(x), x.new_full((2,), 5)
+        part[1:].add_(x[1:])
+        return whole + part + x.new_full((2,), 10) * x
+
+    x = torch.ones(2)
+    replay = record(function)
+    x += 1
+    assert [replay().tolist() for _ in range(2)] == [[27, 29]] * 2
+
+
 def test_a_run_with_a_graph_resumes_to_the_run_without_one(interrupted, monkeypatch):
     plain, recorded = tiny.train(), []
     monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 1)

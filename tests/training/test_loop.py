@@ -79,7 +79,7 @@ def test_quiet_prints_nothing_and_timers_can_be_left_out(capsys):
 
 def test_best_is_replaced_only_by_a_higher_score_also_after_a_resume_and_a_high_one_stops_the_run(monkeypatch, command):
     scores = iter([3.0, 5.0, 4.0, 5.0, 9.0])
-    monkeypatch.setattr(reporter, "play", lambda *_, **__: Results([next(scores)], [1]))
+    monkeypatch.setattr(reporter, "play", lambda *_, **__: Results([next(scores)], [1], [{}], "return"))
     run = tiny.train("eval.every=20", "eval.stop_at_return=9")
     best = run / "checkpoint/best.ckpt"
     tiny.resume(run, "algo.total_steps=80")
@@ -120,7 +120,7 @@ def test_gradients_that_stay_bad_stop_the_run_and_prune_nothing(before_update, c
 def test_an_env_is_never_sent_nan(monkeypatch, capsys):
     from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 
-    monkeypatch.setattr(DreamerAgent, "act", lambda *_: (np.full((2, 2), np.nan, np.float32), None))
+    monkeypatch.setattr(DreamerAgent, "act", lambda *_: (torch.full((2, 2), torch.nan), None))
     run = tiny.train(*tiny.own_env("OfSpaces", kind="boxes"))
     assert "action was not finite" in capsys.readouterr().err
     assert tiny.last_checkpoint(run)["ranks"][0]["health"]["skipped"] == 0

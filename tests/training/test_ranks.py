@@ -15,6 +15,7 @@ from sheeprl.reporting.history import History
 from sheeprl.training.launching import cluster
 from tests.support import tiny, witness
 from tests.support.commands import RUN, assert_all_exit
+from tests.support.episodes import random_episodes, save
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")]
 
@@ -32,7 +33,9 @@ def other_rank(running):
     return next(child for child in running.children() if "spawn_main" in " ".join(child.cmdline()))
 
 
-def test_a_signal_on_either_rank_saves_both_and_they_resume_exactly(process, recipe, command):
+@pytest.mark.usefixtures("warm_children")
+def test_a_signal_on_either_rank_saves_both_and_they_resume_exactly(process, command):
+    recipe = "2025"  # the tests below have the other
     settings = ["fabric.devices=2", "algo.replay_ratio=1.5", "checkpoint.every=40", "eval.every=60"]
     running = process(tiny.arguments(*PLACE, *settings, "algo.total_steps=1e4", recipe=recipe))
     running.wait_for_training()
@@ -40,10 +43,11 @@ def test_a_signal_on_either_rank_saves_both_and_they_resume_exactly(process, rec
     assert running.exit_code() == 143 and running.output.count("Resume with") == running.output.count("Plan") == 1
     ended = command(f"checkpoint.resume_from={RUN}", "fabric.devices=1")
     assert ended.code == 2 and "checkpoint.init_from" in ended.err
-    total = f"algo.total_steps={tiny.last_checkpoint(RUN)['policy_step'] + 60}"
+    total = f"algo.total_steps={tiny.last_checkpoint(RUN)['policy_step'] + 24}"
     tiny.assert_same_run(tiny.resume(RUN, total), tiny.train(*settings, total, recipe=recipe))
 
 
+@pytest.mark.usefixtures("warm_children")
 def test_two_nodes_keep_equal_weights_on_different_episodes_and_equal_two_devices(process, monkeypatch):
     settings = [WITNESS, "algo.total_steps=200"]
     with monkeypatch.context() as patch:
@@ -59,6 +63,16 @@ def test_two_nodes_keep_equal_weights_on_different_episodes_and_equal_two_device
     lengths = [[row["length"] for row in tiny.episodes(RUN) if row["env"] == env] for env in range(4)]
     assert all(lengths) and lengths[:2] != lengths[2:]
     tiny.assert_same_run(RUN, tiny.train(*settings, "fabric.devices=2"))
+
+
+@pytest.mark.parametrize(("recipe", "total"), [("small exploring", 60), ("offline", 8)])
+@pytest.mark.usefixtures("warm_children")
+def test_ranks_that_explore_or_learn_offline_keep_equal_weights_and_resume_exactly(recipe, total):
+    save(random_episodes("CartPole-v1"))
+    settings = [WITNESS.replace("critic", "ensembles"), "fabric.devices=2", "data.source=data"]
+    whole = tiny.train(*settings, f"algo.total_steps={total}", f"checkpoint.every={total - 4}", recipe=recipe)
+    assert all(map(torch.equal, *(torch.load(f"witness_{rank}.pt") for rank in range(2))))
+    tiny.assert_same_run(tiny.resume(whole / f"checkpoint/ckpt_{total - 4}_0.ckpt"), whole)
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -90,6 +104,7 @@ def test_torchrun_with_more_processes_than_ranks_is_refused(monkeypatch, command
     assert ended.code == 2 and "fabric.devices=2 fabric.num_nodes=1" in ended.err
 
 
+@pytest.mark.usefixtures("warm_children")
 def test_ranks_that_torchrun_starts_resume_one_run_exactly():
     run = tiny.train(*PLACE, "fabric.devices=2")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]

@@ -24,7 +24,10 @@ slow = pytest.mark.slow
     [
         ("2023", []),
         ("2025", []),
-        ("small", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.capture_graph=True"]),
+        pytest.param(
+            "small", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.capture_graph=True"], marks=slow
+        ),
+        pytest.param("2023", ["algo.overlap_envs=True", "checkpoint.every=10"], marks=slow),
         pytest.param(
             "2023", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.per_rank_pretrain_steps=4"], marks=slow
         ),
@@ -34,13 +37,15 @@ slow = pytest.mark.slow
         ),
         pytest.param("2023", ["env=atari", "env.id=ALE/MsPacman-v5", "env.max_episode_steps=25"], marks=slow),
         pytest.param("2023", ["env=mujoco", "env.id=Hopper-v5"], marks=slow),
-        pytest.param("2023", ["env=retro", "env.num_envs=1", "algo.replay_ratio=3"], marks=slow),
+        pytest.param(
+            "2023", ["env=retro", "env.num_envs=1", "algo.replay_ratio=3", "algo.learning_starts=52"], marks=slow
+        ),
         pytest.param("2023", ["env=dmc", "env.wrapper.from_pixels=False"], marks=[slow, pytest.mark.dmc]),
     ],
 )
 def test_sigterm_in_mid_burst_resumes_bit_for_bit(recipe, overrides, interrupted):
-    unbroken = tiny.train(*BURSTS, *overrides, recipe=recipe)
-    run = interrupted(29, *BURSTS, *overrides, recipe=recipe)
+    settings = [*BURSTS, "algo.learning_starts=40", "metric.log_every=10", *overrides]
+    unbroken, run = tiny.train(*settings, recipe=recipe), interrupted(11, *settings, recipe=recipe)
     assert tiny.last_checkpoint(run)["schedule"]["owed"] > 0
     assert tiny.resume(run) == run
     tiny.assert_same_run(run, unbroken)
@@ -83,6 +88,7 @@ def test_an_older_checkpoint_goes_on_in_a_new_folder_and_leaves_every_byte_of_th
     assert tiny.last_checkpoint(tiny.resume(branch, "algo.total_steps=70"))["updates"] == 75
 
 
+@pytest.mark.slow
 def test_a_moved_or_copied_run_goes_on_where_it_lies_and_another_name_branches(interrupted):
     run = interrupted(4)
     shutil.copytree(run, "copy")
@@ -99,6 +105,7 @@ def test_auto_starts_afresh_and_then_resumes_with_the_same_command(interrupted):
     tiny.assert_same_run(run, tiny.train())
 
 
+@pytest.mark.slow
 def test_typed_changes_are_printed_and_take_effect(interrupted, capsys):
     run = interrupted(5)
     actor = tiny.last_checkpoint(run)["agent"]["actor.first.h.weight"]
@@ -149,6 +156,7 @@ def test_the_arguments_of_a_users_own_env_may_change(interrupted):
 
 
 @pytest.mark.parametrize("how", ["checkpoint.resume_from={run}", "checkpoint.resume_from=auto", "seed=42"])
+@pytest.mark.slow
 def test_a_dry_run_makes_one_update_and_changes_nothing_in_an_existing_run(how, interrupted):
     run = interrupted(7, *BURSTS)
     before = contents(run.parent)
@@ -164,6 +172,7 @@ def test_a_dry_run_of_a_resumable_command_does_not_finish_the_real_one():
 
 
 @pytest.mark.parametrize(("step", "carried"), [(20, False), (40, True)])
+@pytest.mark.slow
 def test_a_branch_takes_the_best_checkpoint_along_unless_it_is_from_a_later_step(step, carried):
     source = tiny.train("checkpoint.every=20", "eval.every=30", "algo.total_steps=50")
     branch = tiny.resume(source / f"checkpoint/ckpt_{step}_0.ckpt", "eval.every=0")
@@ -198,6 +207,7 @@ def test_presets_named_on_resume_are_not_applied_and_one_notice_says_how_to(inte
 
 
 @pytest.mark.parametrize("memmap", [True, False])
+@pytest.mark.slow
 def test_without_replay_the_policy_refills_and_no_tick_runs_more_updates_than_usual(
     memmap, interrupted, before_update, monkeypatch
 ):

@@ -1,6 +1,7 @@
 """The agent that the training loop drives."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from sheeprl.algos.dreamer_v3 import description
 from sheeprl.algos.dreamer_v3.assembly import build_networks
+from sheeprl.algos.dreamer_v3.behaviour.cloning import Cloning
+from sheeprl.algos.dreamer_v3.collecting import ActingStep, acting_steps
 from sheeprl.algos.dreamer_v3.optimizers import Optimizers
 from sheeprl.algos.dreamer_v3.recipes import recipe_for
 from sheeprl.config.algo import AlgoConfig
@@ -23,16 +26,20 @@ from sheeprl.seeds import derive_seed
 
 
 class DreamerAgent:
-    def __init__(self, config: AlgoConfig, codec: Codec, device: Device, ranks: Ranks, seed: int) -> None:
+    def __init__(
+        self, config: AlgoConfig, codec: Codec, device: Device, ranks: Ranks, seed: int, recorded: int = 0
+    ) -> None:
         self.config, self.device, self.ranks, self.seed = config, device, ranks, seed
         self.networks = networks = build_networks(config, codec, seed).to(device.torch_device)
         self.parts, self.statistics = networks.parts(), networks.statistics()
+        if recorded and config.loss_scales.cloning:
+            self.parts.append(Cloning(networks.task, recorded))
         losses = list(dict.fromkeys(name for part in self.parts for name in part.trains()))
         specs = recipe_for(config, codec).optimizers(losses)
         self.optimizers = Optimizers(specs, self.parts, networks.parameter_names(), device, ranks)
         self.generator = torch.Generator("cuda" if device.is_cuda else "cpu")
         self.counters = {"act": 0, "update": 0}
-        self.acting_step: Callable[..., tuple[Tensor, Tensors]] = Recorded(networks.act)
+        self.acting_steps: list[ActingStep] = [*map(cache(Recorded), acting_steps(networks, config))]
         self.update_step: Callable[[Tensors, Tensors], Tensors] = self.learn
 
     @property
@@ -46,14 +53,13 @@ class DreamerAgent:
         return list(description.from_data(self.networks))
 
     @torch.no_grad()
-    def act(self, state: Tensors | None, row: Arrays) -> tuple[np.ndarray, Tensors]:
+    def act(self, state: Tensors | None, row: Arrays) -> tuple[Tensor, Tensors]:
         envs = len(row["is_first"])
         if state is None:
             state, row = self.networks.initial_memory(envs), row | {"is_first": np.ones(envs, bool)}
         noise = self.networks.acting_noise(envs, self._next_generator("act"))
         with self.device.autocast():
-            action, state = self.acting_step(state, self.device.send(row), noise)
-        return action.cpu().numpy(), state
+            return self.acting_steps[self.counters["update"] > 0](state, self.device.send(row), noise)
 
     def update(self, batch: Arrays) -> Tensors:
         shape = (self.config.window, self.config.per_rank_batch_size)
@@ -88,7 +94,7 @@ class DreamerAgent:
     def compile(self, compiler: Compiler) -> None:
         for step in steps_of(self.networks):
             step.compile(compiler)
-        self.acting_step = compiler(self.networks.act)
+        self.acting_steps = [*map(cache(compiler), acting_steps(self.networks, self.config))]
 
     def capture_update(self, wrap: Callable[[Any, list[Tensor]], Any]) -> None:
         steps = self.optimizers.steps.values()
@@ -108,6 +114,12 @@ class DreamerAgent:
         self.counters |= learner["counters"]
         for name in self.statistics.keys() & learner["statistics"].keys():
             self.statistics[name].copy_(learner["statistics"][name])
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        learner = state.get("learner", {"optimizers": {}, "statistics": {}})  # best.ckpt has only weights
+        optimizers = {name.removesuffix("_task"): own for name, own in learner["optimizers"].items()}
+        weights = {name: state["agent"].get(name, own) for name, own in self.networks.weights().items()}
+        self.load_state_dict({"agent": weights, "learner": learner | {"optimizers": optimizers, "counters": {}}})
 
     def _next_generator(self, stream: str) -> torch.Generator:
         self.counters[stream] += 1

@@ -4,23 +4,26 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+from torch import nn
 
+from sheeprl.algos.dreamer_v3 import exploration
+from sheeprl.algos.dreamer_v3.behaviour.imagination import Reward
 from sheeprl.algos.dreamer_v3.model.carrying import CarryingWorldModel, NextVector
 from sheeprl.algos.dreamer_v3.model.decoder import Decoder, VectorDecoder
 from sheeprl.algos.dreamer_v3.model.encoder import Encoder
+from sheeprl.algos.dreamer_v3.model.ensemble import Ensemble
 from sheeprl.algos.dreamer_v3.model.heads import LegalHead
 from sheeprl.algos.dreamer_v3.model.rssm import RSSM
 from sheeprl.algos.dreamer_v3.model.scales import Rewards, ScaledRewards, StandardVectors, Vectors
 from sheeprl.algos.dreamer_v3.model.world_model import WorldModel
 from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
-from sheeprl.algos.dreamer_v3.part import Part
 from sheeprl.algos.dreamer_v3.recipes import Recipe, recipe_for
 from sheeprl.config.algo import AlgoConfig
 from sheeprl.envs.codec import Codec
 from sheeprl.seeds import derive_seed
 
 # Each gives the parts that the config asks it for, under the names that their weights are saved by.
-FURTHER_PARTS: tuple[Callable[[Recipe, DreamerNetworks], dict[str, Part]], ...] = ()
+FURTHER_PARTS: tuple[Callable[[Recipe, DreamerNetworks], dict[str, nn.Module]], ...] = (exploration.build,)
 
 
 def build_networks(config: AlgoConfig, codec: Codec, seed: int) -> DreamerNetworks:
@@ -29,11 +32,19 @@ def build_networks(config: AlgoConfig, codec: Codec, seed: int) -> DreamerNetwor
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "weights"))
         model = build_world_model(recipe, codec)
-        networks = DreamerNetworks(model, recipe.actor_critic(model, model.imagined_rewards))
+        ensemble = Ensemble(recipe.layers, config.ensembles, model, codec.actions.size) if config.ensembles else None
+        task = recipe.actor_critic(model, task_reward(model, ensemble), "task" if config.explores else None)
+        networks = DreamerNetworks(model, ensemble, task)
         for build in FURTHER_PARTS:
             for name, part in build(recipe, networks).items():
                 networks.add_module(name, part)
     return networks
+
+
+def task_reward(model: WorldModel, ensemble: Ensemble | None) -> Reward:
+    if not ensemble or not (weight := ensemble.config.penalty):
+        return model.imagined_rewards
+    return lambda *steps: model.imagined_rewards(*steps) - weight * (ensemble.disagreement(*steps) - 1).relu()
 
 
 def build_world_model(recipe: Recipe, codec: Codec) -> WorldModel:

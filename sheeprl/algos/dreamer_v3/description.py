@@ -17,6 +17,7 @@ def from_spaces(networks: DreamerNetworks) -> Iterator[str]:
     line = f"the actor learns {_GRADIENTS.get(task.weights.reinforce, 'in both ways')} over {task.horizon} steps"
     if (share := task.config.actor.entropy_target) is not None:
         line += f", with about {share:.0%} of a uniform policy's entropy"
+        line += " at first" * bool(task.config.actor.entropy_half_life)
     yield line
 
 

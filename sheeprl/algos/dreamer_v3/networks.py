@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from sheeprl.algos.dreamer_v3.behaviour.actor import Actor
 from sheeprl.algos.dreamer_v3.behaviour.actor_critic import ActorCritic
+from sheeprl.algos.dreamer_v3.model.ensemble import Ensemble
 from sheeprl.algos.dreamer_v3.model.world_model import WorldModel
 from sheeprl.algos.dreamer_v3.part import Part, RunningStatistic
 from sheeprl.algos.dreamer_v3.state import State, concatenate
@@ -13,9 +15,9 @@ from sheeprl.nn.device import Tensors
 class DreamerNetworks(nn.Module):
     """The world model, the task's actor-critic, and any parts that are added to them with `add_module`."""
 
-    def __init__(self, world_model: WorldModel, task: ActorCritic) -> None:
+    def __init__(self, world_model: WorldModel, ensemble: Ensemble | None, task: ActorCritic) -> None:
         super().__init__()
-        self.world_model, self.task = world_model, task
+        self.world_model, self.ensemble, self.task = world_model, ensemble, task
 
     def parts(self) -> list[Part]:
         """In the order of an update. Those that train the world model come before any that imagines with it."""
@@ -45,11 +47,40 @@ class DreamerNetworks(nn.Module):
         sizes = {"h": rssm.size.h, "z": rssm.size.z, "x": rssm.size.x}
         return {name: rssm.zeros(envs, size) for name, size in sizes.items() if size}
 
-    def act(self, memory: Tensors, row: Tensors, noise: Tensors | None) -> tuple[Tensor, Tensors]:
+    def act(
+        self, memory: Tensors, row: Tensors, noise: Tensors | None, actor: Actor | None = None
+    ) -> tuple[Tensor, Tensors]:
+        """With the task's actor, unless it is given another."""
         latent_noise, action_noise = (noise["latent"], noise["action"]) if noise else (None, None)
         state = self.world_model.observe_row(State(**memory), row, latent_noise)
-        action, _ = self.task.actor.decide(state, row.get("legal"), action_noise)
+        action, _ = (actor or self.task.actor).decide(state, row.get("legal"), action_noise)
         return action, {name: getattr(state, name).to_dense() for name in memory}
+
+    def features(self, memory: Tensors) -> Tensor:
+        return State(**memory).features()
+
+    def value(self, memory: Tensors) -> Tensor:
+        return self.world_model.rewards.restored(self.task.critic.predict(State(**memory)))
+
+    def imagine(
+        self,
+        memory: Tensors,
+        legal: Tensor | None,
+        actions: Tensor | None,
+        horizon: int,
+        generator: torch.Generator | None,
+    ) -> Tensors:
+        model, actor, states, taken = self.world_model, self.task.actor, [State(**memory)], []
+        for step in range(horizon):
+            own, _ = actor.decide(states[-1], legal, actor.noise((1,), generator) if generator else None)
+            taken.append(own if actions is None else actions[step])
+            noise = model.imagination_noise((1,), generator) if generator else None
+            states.append(model.imagine_step(states[-1], taken[-1], noise))
+            legal = model.legal.predict(states[-1]) if model.legal else None
+        future = concatenate(states[1:])
+        reward, value = (model.rewards.restored(head.predict(future)) for head in (model.reward, self.task.critic))
+        numbers = {"reward": reward, "value": value, "continue": model.continues.probability(future)}
+        return model.predict(future) | numbers | {"action": torch.cat(taken)}
 
     def dream(self, episode: Tensors, observed: int, generator: torch.Generator) -> Tensors:
         model = self.world_model
@@ -63,4 +94,4 @@ class DreamerNetworks(nn.Module):
 
 def _saved_name(name: str) -> str:
     """The task's networks are saved as plain `actor`, `critic` and `slow_critic`."""
-    return name.removeprefix("task.")
+    return name.removeprefix("task.value.").removeprefix("task.")

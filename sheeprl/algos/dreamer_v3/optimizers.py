@@ -13,6 +13,7 @@ from sheeprl.nn.device import Device, Tensors
 from sheeprl.nn.optimizer_step import OptimizerStep
 from sheeprl.nn.ranks import Ranks
 
+_OWN = {"torch.optim.Adam": "sheeprl.nn.adam.Adam", "torch.optim.AdamW": "sheeprl.nn.adam.AdamW"}
 _UNSUITED = {torch.optim.LBFGS: "evaluates the loss many times a step", torch.optim.SparseAdam: "takes no dense layers"}
 
 
@@ -66,17 +67,28 @@ def _trained_by(loss: str, parts: Sequence[Part]) -> list[nn.Parameter]:
     return [weight for module in modules for weight in module.parameters() if weight.requires_grad]
 
 
+def _with_own_adam(settings: dict[str, Any]) -> dict[str, Any]:
+    """Ours takes the same steps and starts sooner, but has only the usual settings."""
+    usual = settings.keys() == {"_target_", "lr", "betas", "eps", "weight_decay"}
+    return settings | {"_target_": _OWN.get(settings["_target_"], settings["_target_"])} if usual else settings
+
+
 def _maker(spec: OptimizerSpec, device: Device) -> Any:
-    path = spec.settings["_target_"]
+    settings = _with_own_adam(spec.settings)
+    path = settings["_target_"]
     target: Any = locate(path, f"{spec.key}._target_")
     if target in _UNSUITED:
         raise UserError(f"{spec.key}._target_={path} cannot be used: it {_UNSUITED[target]}. Use torch.optim.Adam.")
+    # The recipes set eps whichever optimizer is chosen, and the original's presets set fused.
+    settings = {
+        key: x for key, x in settings.items() if key not in ("eps", "fused") or accepts(target, key, or_any=True)
+    }
     fast = {"fused": True, "capturable": device.is_cuda}
     defaults = {name: on for name, on in fast.items() if accepts(target, name) and accepts(target, "fused")}
 
     def make(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         try:
-            return instantiate(spec.settings, spec.key, parameters, **defaults)
+            return instantiate(settings, spec.key, parameters, **defaults)
         except UserError:
             raise
         except (TypeError, ValueError) as error:

@@ -10,6 +10,7 @@ from torch import nn
 from sheeprl.algos.dreamer_v3.behaviour.actor import Actor, SquashedActor
 from sheeprl.algos.dreamer_v3.behaviour.actor_critic import ActorCritic, BehaviourWeights
 from sheeprl.algos.dreamer_v3.behaviour.imagination import Imagination, Reward
+from sheeprl.algos.dreamer_v3.behaviour.value import Value
 from sheeprl.algos.dreamer_v3.model.cores import BlockCore, Core, DenseCore
 from sheeprl.algos.dreamer_v3.model.decoder import BlockProjection, CentredSigmoid, ImageDecoder
 from sheeprl.algos.dreamer_v3.model.encoder import ImageEncoder
@@ -45,17 +46,32 @@ class Recipe(ABC):
         self.layers = replace(self.base_layers, activation=locate(config.dense_act, "algo.dense_act"))
         self.conv_layers = replace(self.base_layers, activation=locate(config.cnn_act, "algo.cnn_act"))
 
+    def actor(self) -> Actor:
+        kind = SquashedActor if self.config.actor.squash else Actor
+        return kind(self.layers, self.size, self.config.actor, self.actions, self.actor_output_scale)
+
+    def value(self, reward: Reward, share: float = 1.0) -> Value:
+        return Value(self.scalar_head(self.config.critic), reward, self.config, share)
+
+    def imagination(self, model: WorldModel) -> Imagination:
+        return Imagination(model, self.behaviour_weights().reinforce < 1, self.config.continue_gradient)
+
     def actor_critic(self, model: WorldModel, reward: Reward, name: str | None = None) -> ActorCritic:
-        """Only the task's has no name, and only its critic can learn from the rewards in the replay."""
-        config, kind = self.config, SquashedActor if self.config.actor.squash else Actor
-        actor = kind(self.layers, self.size, config.actor, self.actions, self.actor_output_scale)
-        critic = self.scalar_head(config.critic)
-        weights = self.behaviour_weights()._replace(replay=0.0) if name else self.behaviour_weights()
-        imagination = Imagination(model, reward, weights.reinforce < 1, config.continue_gradient)
-        return ActorCritic(actor, critic, imagination, config, weights, name)
+        """Only the task's critic can learn from the rewards in the replay."""
+        weights, suffix = self.behaviour_weights(), f"_{name}" if name else ""
+        weights = weights if name in (None, "task") else weights._replace(replay=0.0)
+        return ActorCritic(
+            self.actor(), {"": self.value(reward)}, self.imagination(model), self.config, weights, suffix
+        )
 
     def scalar_head(self, shape: TwoHotNetwork) -> ScalarHead:
         return ScalarHead(self.layers, self.size, shape, partial(self.two_hot, limit=self.config.two_hot_limit))
+
+    def own_optimizer(self, loss: str) -> OptimizerSpec:
+        """With the settings of the section that the loss is named after."""
+        sections = ((name, section) for name, section in self.config if isinstance(section, Optimized))
+        name, section = next(pair for pair in sections if loss.startswith(pair[0].removesuffix("s")))
+        return OptimizerSpec([loss], f"algo.{name}.optimizer", section.optimizer, section.clip_gradients)
 
     @abstractmethod
     def core(self) -> Core: ...
@@ -86,7 +102,11 @@ class Recipe(ABC):
 class Recipe2023(Recipe):
     config: Algo2023
     base_layers = LayerFactory(partial(LayerNorm, eps=1e-3), nn.SiLU, False, lambda i, o: 2 / (i + o), uniform)
-    two_hot, prior_blocks, actor_output_scale = TwoHot, 1, 1.0
+    prior_blocks, actor_output_scale = 1, 1.0
+
+    def __init__(self, config: AlgoConfig, codec: Codec) -> None:
+        super().__init__(config, codec)
+        self.two_hot = RawTwoHot if self.config.raw_two_hot else TwoHot
 
     def core(self) -> Core:
         return DenseCore(self.layers, self.size, self.controls, self.config.world_model.recurrent_model.dense_units)
@@ -126,15 +146,8 @@ class Recipe2023(Recipe):
         return BehaviourWeights(reinforce, policy=1.0, value=1.0, replay=self.config.loss_scales.replay_value)
 
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
-        """One for each loss, so the world model has stepped before imagination, and only its own loss trains it.
-
-        Each has the settings of the section that its name starts with.
-        """
-        specs = {}
-        for loss in losses:
-            name, section = next((n, s) for n, s in self.config if isinstance(s, Optimized) and loss.startswith(n))
-            specs[loss] = OptimizerSpec([loss], f"algo.{name}.optimizer", section.optimizer, section.clip_gradients)
-        return specs
+        """One for each loss, so the world model has stepped before imagination, and only its own loss trains it."""
+        return {loss: self.own_optimizer(loss) for loss in losses}
 
     def _channels(self, fields: Sequence[ImageField], multiplier: int) -> list[int]:
         return [multiplier << stage for stage in range(halvings(fields[0].side))]
@@ -191,7 +204,10 @@ class Recipe2025(Recipe):
 
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
         """One for the sum of the losses, through which the critic's replay loss trains the world model."""
-        return {"all": OptimizerSpec(list(losses), "algo.optimizer", self.config.optimizer)}
+        own = {loss: self.own_optimizer(loss) for loss in losses if loss == "ensemble"}
+        return own | {
+            "all": OptimizerSpec([x for x in losses if x not in own], "algo.optimizer", self.config.optimizer)
+        }
 
     def _channels(self, fields: Sequence[ImageField], depth: int) -> list[int]:
         return [depth * min(2 + stage, 4) for stage in range(halvings(fields[0].side))]

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import Space, spaces
 
-from sheeprl.envs.codec.spaces import integer_ranges, leaves, one_hot
+from sheeprl.envs.codec.spaces import Batch, Place, at, integer_ranges, leaves, one_hot, to_array, whole_numbers
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -49,17 +49,47 @@ class ActionPart:
         """Classes of each categorical choice."""
         return [] if self.kind == "box" else [int(b - a) + 1 for a, b in zip(self.low, self.high, strict=True)]
 
-    def decode(self, classes: Iterator[int], numbers: Iterator[float]) -> Any:
-        """Take this part's share from the two streams."""
-        if self.kind == "discrete":
-            return self.low[0] + next(classes)
+    def space(self) -> Space:
         if self.kind == "box":
-            share = (np.fromiter(numbers, np.float64, len(self.low)) + 1) / 2
+            low, high = (np.reshape(bound, self.shape).astype(self.dtype) for bound in (self.low, self.high))
+            return spaces.Box(low, high, self.shape, np.dtype(self.dtype).type)
+        if self.kind == "multi_binary":
+            return spaces.MultiBinary(self.shape)
+        return whole_numbers(self.low, self.counts, self.shape)
+
+    def covers(self, other: "ActionPart") -> bool:
+        """Whether each of the other's values is one of its own."""
+        if (self.kind == "box") != (other.kind == "box") or len(self.low) != len(other.low):
+            return False
+        return not self.beyond(np.array([other.low, other.high])).any()
+
+    def beyond(self, values: np.ndarray) -> np.ndarray:
+        """For [N, elements], whether each lies outside its range by more than float32's rounding."""
+        slack = 1e-6 * np.maximum(np.abs(self.low), np.abs(self.high))
+        outside = (values < self.low - slack) | (values > self.high + slack)
+        return outside if self.kind == "box" else outside | (values % 1 != 0)
+
+    def encode(self, value: Any, batch: Batch) -> np.ndarray:
+        """Its one-hot vectors, or its numbers in [-1, 1]. One beyond a Box is cut to it, as envs do."""
+        values = to_array(value).astype(np.float64).reshape(*batch, len(self.low)) - self.low
+        if not np.isfinite(values).all():
+            raise ValueError("it is not finite")
+        if self.kind == "box":
+            return (2 * values / np.maximum(np.subtract(self.high, self.low), 1e-30) - 1).clip(-1, 1)
+        if np.any((values < 0) | (values >= self.counts) | (values % 1 != 0)):
+            raise ValueError(f"it is not whole numbers from {list(self.low)} to {list(self.high)}")
+        return one_hot(values, tuple(self.counts))
+
+    def decode(self, values: np.ndarray) -> Any:
+        """From its classes, or for a Box its numbers in [-1, 1], along the last axis."""
+        if self.kind == "box":
+            share = (values.astype(np.float64) + 1) / 2
             values = np.clip((1 - share) * self.low + share * self.high, self.low, self.high)
             values = values if np.dtype(self.dtype).kind == "f" else np.rint(values)
         else:
-            values = np.array([start + next(classes) for start in self.low])
-        return values.astype(self.dtype).reshape(self.shape)
+            values = values + self.low
+        values = values.astype(self.dtype).reshape((*values.shape[:-1], *self.shape))
+        return values.item() if self.kind == "discrete" and not values.ndim else values
 
 
 def _finite_bounds(space: spaces.Box) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -102,16 +132,35 @@ class ActionCodec:
     def size(self) -> int:
         return sum(self.counts) + self.continuous
 
-    def decode(self, action: np.ndarray) -> Any:
-        """A member of the env's action space, whatever numbers come in."""
-        *choices, numbers = self._split(np.nan_to_num(action))
-        streams = (int(choice.argmax()) for choice in choices), iter(numbers.clip(-1, 1))
-        return _fill(self.structure, (part.decode(*streams) for part in self.parts))
+    @cached_property
+    def places(self) -> list[Place]:
+        """Of each part, within the env's action."""
+        return list(_places(self.structure, ()))
 
-    def random(self, rng: np.random.Generator, legal: np.ndarray | None) -> np.ndarray:
-        scores = rng.random(sum(self.counts)) + (0 if legal is None else legal)
-        classes = np.array([choice.argmax() for choice in self._split(scores)[:-1]])
-        return np.append(one_hot(classes, self.counts), rng.uniform(-1, 1, self.continuous)).astype(np.float32)
+    def encode(self, action: Any, batch: Batch = ()) -> np.ndarray:
+        """The agent's action for one of the env's."""
+        try:
+            parts = [
+                (part, part.encode(at(action, place), batch))
+                for part, place in zip(self.parts, self.places, strict=True)
+            ]
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(
+                f"{action!r} is not an action of this env, which has {self.describe()}: {error}."
+            ) from error
+        parts.sort(key=lambda pair: pair[0].kind == "box")
+        return np.concatenate([values for _, values in parts], -1).astype(np.float32)
+
+    def decode(self, action: np.ndarray) -> Any:
+        """A member of the env's action space, or with a leading axis a batch of them, whatever numbers come in."""
+        classes, numbers = self._classes_and_numbers(np.nan_to_num(action))
+        return _fill(self.structure, (part.decode(own) for part, own in self._shares(classes, numbers.clip(-1, 1))))
+
+    def random(self, rng: np.random.Generator, legal: np.ndarray | None, batch: Batch = ()) -> np.ndarray:
+        scores = rng.random((*batch, self.size))
+        scores[..., : sum(self.counts)] += 0 if legal is None else legal
+        classes, numbers = self._classes_and_numbers(scores)
+        return np.concatenate([one_hot(classes, self.counts), 2 * numbers - 1], -1).astype(np.float32)
 
     def mask_positions(self, mask_size: int) -> tuple[int, ...] | None:
         """For each class, where a mask of this size rules on it (-1: always legal). None if the size does not fit.
@@ -125,20 +174,40 @@ class ActionCodec:
 
     def allow_some(self, legal: np.ndarray) -> np.ndarray:
         """A choice with no legal class, as on an episode's last row, is left free."""
-        return np.concatenate([choice | ~choice.any() for choice in self._split(legal)[:-1]])
+        return np.concatenate([choice | ~choice.any(-1, keepdims=True) for choice in self._split(legal)[:-1]], -1)
 
     def describe(self) -> str:
         choices = f"choices among {list(self.counts)}" if self.counts else ""
         return " and ".join(filter(None, (choices, f"{self.continuous} continuous" if self.continuous else "")))
 
     def _split(self, vector: np.ndarray) -> list[np.ndarray]:
-        return np.split(vector, np.cumsum(self.counts, dtype=int))
+        return np.split(vector, np.cumsum(self.counts, dtype=int), -1)
+
+    def _classes_and_numbers(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        *choices, numbers = self._split(vector)
+        return np.array([choice.argmax(-1) for choice in choices], int).reshape(
+            len(choices), *vector.shape[:-1]
+        ).T, numbers
+
+    def _shares(self, classes: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[ActionPart, np.ndarray]]:
+        left = {False: classes, True: numbers}
+        for part in self.parts:
+            values, size = left[part.kind == "box"], len(part.low)
+            left[part.kind == "box"] = values[..., size:]
+            yield part, values[..., :size]
 
 
 def _structure(space: Space) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _structure(part) for key, part in space.spaces.items()}
     return [_structure(part) for part in space.spaces] if isinstance(space, spaces.Tuple) else None
+
+
+def _places(structure: Any, place: Place) -> Iterator[Place]:
+    if structure is None:
+        yield place
+    for step, part in structure.items() if isinstance(structure, dict) else enumerate(structure or ()):
+        yield from _places(part, (*place, step))
 
 
 def _fill(structure: Any, values: Iterator[Any]) -> Any:

@@ -1,6 +1,7 @@
 """The codec of one env: its fields, its actions and its mask. A checkpoint carries it."""
 
 from dataclasses import asdict, dataclass, replace
+from dataclasses import field as dataclass_field
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sheeprl.config.schema import Config
 from sheeprl.envs.codec import keys
 from sheeprl.envs.codec.actions import ActionCodec
 from sheeprl.envs.codec.fields import Field, ImageField, VectorField
-from sheeprl.envs.codec.spaces import at
+from sheeprl.envs.codec.spaces import Batch, Place, nested
 from sheeprl.envs.rows import Arrays, observation_key
 from sheeprl.errors import UserError
 
@@ -38,9 +39,15 @@ class ActionMask:
             )
         return cls(fields, positions)
 
-    def legal(self, observation: Any) -> np.ndarray:
-        mask = np.concatenate([*(field.read(observation).ravel() != 0 for field in self.fields), [True]])
-        return mask[list(self.positions)]
+    def legal(self, observation: Any, batch: Batch) -> np.ndarray:
+        masks = [field.read(observation, batch).reshape(*batch, -1) != 0 for field in self.fields]
+        return np.concatenate([*masks, np.ones((*batch, 1), bool)], -1)[..., list(self.positions)]
+
+    def decode(self, legal: np.ndarray) -> dict[Place, Any]:
+        """Each field's [N, ...] mask."""
+        ruled = legal[:, np.array(self.positions) >= 0].astype(np.int8)
+        parts = np.split(ruled, np.cumsum([np.prod(field.given_shape, dtype=int) for field in self.fields])[:-1], -1)
+        return {f.place: part.reshape(-1, *f.given_shape) for f, part in zip(self.fields, parts, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Codec:
     decoded: tuple[str, ...]  # the keys that the world model reconstructs
     actions: ActionCodec
     mask: ActionMask | None
+    left_out: tuple[str, ...] = dataclass_field(default=(), compare=False)  # each key, and how to add it
+    from_data: bool = dataclass_field(default=False, compare=False)  # no env has declared its spaces
 
     @classmethod
     def of(cls, observation_space: Space, action_space: Space, config: Config) -> Self:
@@ -64,12 +73,17 @@ class Codec:
         ):
             decoded += read if names is None else keys.select(names, read, f"algo.{kind}_keys.decoder")
         actions = ActionCodec.of(action_space)
+        mask = ActionMask.of(env.action_mask_key, parts, actions)
+        orders = keys.image_orders(env.image_layout, image_keys)
         return cls(
-            tuple(ImageField.of(key, *parts[key], env.screen_size, env.grayscale) for key in image_keys),
+            tuple(
+                ImageField.of(key, *parts[key], env.screen_size, env.grayscale, orders.get(key)) for key in image_keys
+            ),
             tuple(VectorField.of(key, *parts[key]) for key in vector_keys),
             tuple(decoded),
             actions,
-            ActionMask.of(env.action_mask_key, parts, actions),
+            mask,
+            keys.left_out(parts, image_keys, vector_keys, [field.key for field in mask.fields] if mask else []),
         )
 
     @classmethod
@@ -83,36 +97,34 @@ class Codec:
     def fields(self) -> tuple[ImageField | VectorField, ...]:
         return self.images + self.vectors
 
-    def encode(self, observation: Any) -> Arrays:
-        """New arrays, so an env may reuse its own."""
-        arrays = {observation_key(field.key): field.encode(observation) for field in self.fields}
+    def encode(self, observation: Any, batch: Batch = ()) -> Arrays:
+        """New arrays, so an env may reuse its own. A vector env's leaves have the leading axis `batch`."""
+        arrays = {observation_key(field.key): field.encode(observation, batch) for field in self.fields}
         if self.mask:
-            arrays["legal"] = self.actions.allow_some(self.mask.legal(observation))
+            arrays["legal"] = self.actions.allow_some(self.mask.legal(observation, batch))
         return arrays
 
-    def encode_batch(self, observations: Any) -> list[Arrays]:
-        """Each env's part of a vector env's observation, whose leaves all have a leading axis of envs."""
+    def decode(self, row: Arrays) -> Any:
+        """One observation in the env's own form, of the keys that the row has."""
+        known = [field for field in self.fields if observation_key(field.key) in row]
+        return nested({field.place: field.decode(row[observation_key(field.key)]) for field in known})
 
-        def of_env(fields: tuple[Any, ...], env: int) -> tuple[Any, ...]:
-            return tuple(replace(field, place=(*field.place, env)) for field in fields)
+    def played_in(self, env: "Codec", problem: str = "The env does not fit the checkpoint") -> "Codec":
+        """The codec with which to play an env. Spaces that came from data need only lie within the env's."""
+        pairs = list(zip(env.actions.parts, self.actions.parts, strict=False))
+        sizes, given = ({field.place: np.prod(field.given_shape) for field in c.fields} for c in (self, env))
+        fits = env.actions.places == self.actions.places and all(theirs.covers(own) for theirs, own in pairs)
+        if self.from_data and fits and sizes.items() <= given.items():
+            parts = tuple(replace(theirs, low=own.low, high=own.high) for theirs, own in pairs)
+            return replace(self, actions=replace(env.actions, parts=parts))
+        env.require_same(self, problem)
+        return env
 
-        return [
-            replace(
-                self,
-                images=of_env(self.images, env),
-                vectors=of_env(self.vectors, env),
-                mask=self.mask and replace(self.mask, fields=of_env(self.mask.fields, env)),
-            ).encode(observations)
-            for env in range(len(at(observations, self.fields[0].place)))
-        ]
-
-    def require_same(self, trained: "Codec") -> None:
+    def require_same(self, trained: "Codec", problem: str = "The env does not fit the checkpoint") -> None:
         if self != trained:
             now, then = ("; ".join([*(f.describe() for f in c.fields), c.actions.describe()]) for c in (self, trained))
             how = f"it was trained on [{then}], and gives [{now}]" if now != then else "its bounds or structure differ"
-            raise UserError(
-                f"The env does not fit the checkpoint: {how}. Use the env and keys that it was trained with."
-            )
+            raise UserError(f"{problem}: {how}. Use the env and keys that it was trained with.")
 
     def row_layout(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """The dtype and shape of each entry of a row."""

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from sheeprl.envs.codec import images
-from sheeprl.envs.codec.spaces import Place, at, integer_ranges, one_hot, to_array
+from sheeprl.envs.codec.spaces import Batch, Place, at, integer_ranges, one_hot, to_array, whole_numbers
 from sheeprl.errors import UserError
 
 READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -38,18 +38,19 @@ class Field:
     place: Place
     given_shape: tuple[int, ...]
 
-    def read(self, observation: Any) -> np.ndarray:
+    def read(self, observation: Any, batch: Batch = ()) -> np.ndarray:
+        shape = (*batch, *self.given_shape)
         try:
             value = to_array(at(observation, self.place))
         except (LookupError, TypeError, ValueError) as error:
             raise self.mismatch(f"cannot be read from this {type(observation).__name__} ({error!r})") from error
         if value.dtype.kind not in "biuf":
             raise self.mismatch(f"is not numeric ({value.dtype})")
-        if value.shape != self.given_shape and value.squeeze().shape != tuple(n for n in self.given_shape if n != 1):
-            raise self.mismatch(f"has shape {value.shape}, not {self.given_shape}")
+        if value.shape != shape and value.squeeze().shape != tuple(n for n in shape if n != 1):
+            raise self.mismatch(f"has shape {value.shape}, not {shape}")
         if value.dtype.kind == "f" and not (np.abs(value) <= np.finfo(np.float32).max).all():
             raise NotFinite(f"the observation {self.key!r} is NaN or infinite")
-        return value.reshape(self.given_shape)
+        return value.reshape(shape)
 
     def mismatch(self, how: str) -> Mismatch:
         return Mismatch(f"{self.key!r} {how}")
@@ -74,14 +75,28 @@ class VectorField(Field):
     def size(self) -> int:
         return sum(self.counts) or math.prod(self.given_shape)
 
-    def encode(self, observation: Any) -> np.ndarray:
-        values = self.read(observation).ravel()
+    def encode(self, observation: Any, batch: Batch = ()) -> np.ndarray:
+        values = self.read(observation, batch).reshape(*batch, -1)
         if not self.counts:
             return values.astype(np.float32)
         classes = values - np.array(self.starts)
-        if np.any((classes < 0) | (classes >= self.counts)):
-            raise self.mismatch(f"is {values.tolist()}, outside {list(self.counts)} values from {list(self.starts)}")
+        if (outside := ((classes < 0) | (classes >= self.counts) | (classes % 1 != 0)).any(-1)).any():
+            raise self.mismatch(
+                f"is {values[outside][0].tolist()}, outside {list(self.counts)} values from {list(self.starts)}"
+            )
         return one_hot(classes, self.counts)
+
+    def decode(self, vector: np.ndarray) -> Any:
+        """Leading axes are kept."""
+        if self.counts:
+            classes = [part.argmax(-1) for part in np.split(vector, np.cumsum(self.counts)[:-1], -1)]
+            vector = np.add(self.starts, np.stack(classes, -1))
+        return vector.reshape((*vector.shape[:-1], *self.given_shape))[()]
+
+    def space(self) -> Space:
+        if self.counts:
+            return whole_numbers(self.starts, self.counts, self.given_shape)
+        return spaces.Box(-np.inf, np.inf, self.given_shape)
 
     def describe(self) -> str:
         return f"{self.key}: {self.given_shape} as a {'one-hot ' if self.counts else ''}vector of {self.size}"
@@ -96,9 +111,9 @@ class ImageField(Field):
     grayscale: bool
 
     @classmethod
-    def of(cls, key: str, place: Place, space: Space, side: int, grayscale: bool) -> Self:
+    def of(cls, key: str, place: Place, space: Space, side: int, grayscale: bool, order: str | None) -> Self:
         shape = tuple(map(int, space.shape or ()))
-        layout = images.layout_of(shape)
+        layout = images.layout_of(shape, order)
         if layout is None or not isinstance(space, spaces.Box | spaces.MultiBinary):
             raise UserError(f"{key!r} is {space}, which cannot be read as an image. List it in algo.mlp_keys.encoder.")
         black, white = (space.low.min(), space.high.max()) if isinstance(space, spaces.Box) else (0, 1)
@@ -112,11 +127,36 @@ class ImageField(Field):
         colours = size.get("C", 1)
         return size.get("N", 1) * (1 if self.grayscale and colours == 3 else colours)
 
-    def encode(self, observation: Any) -> np.ndarray:
-        pixels = self.read(observation)
-        if pixels.dtype != np.uint8 or (self.black, self.white) != (0, 255):
+    @property
+    def is_lossless(self) -> bool:
+        """Whether the screen holds just what the env gave."""
+        same_size = all(n == self.side for axis, n in zip(self.layout, self.given_shape, strict=True) if axis in "HW")
+        return same_size and math.prod(self.given_shape) == self.side**2 * self.channels and self.holds_bytes
+
+    @property
+    def holds_bytes(self) -> bool:
+        return (self.black, self.white) == (0, 255)
+
+    def space(self) -> Space:
+        """Of the env's own images if the screen has lost nothing, and else of the screen."""
+        return spaces.Box(
+            0, 255, self.given_shape if self.is_lossless else (self.side, self.side, self.channels), np.uint8
+        )
+
+    def encode(self, observation: Any, batch: Batch = ()) -> np.ndarray:
+        pixels = self.read(observation, batch)
+        if pixels.dtype != np.uint8 or not self.holds_bytes:
             pixels = np.rint((pixels - self.black) * (255 / (self.white - self.black))).clip(0, 255).astype(np.uint8)
         return images.to_screen(pixels, self.layout, self.side, self.grayscale)
+
+    def decode(self, screen: np.ndarray) -> np.ndarray:
+        """Leading axes are kept."""
+        if screen.ndim > 3:
+            return np.stack([self.decode(one) for one in screen])
+        pixels = images.from_screen(screen, self.layout, self.given_shape)
+        if self.holds_bytes:
+            return pixels
+        return (self.black + pixels / 255 * (self.white - self.black)).astype(np.float32)
 
     def describe(self) -> str:
         return f"{self.key}: {self.given_shape} {self.layout} as a {self.side}x{self.side}x{self.channels} image"

@@ -1,7 +1,7 @@
 """Naming the parts of an observation space, and choosing those that the agent reads."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from gymnasium import Space, spaces
@@ -67,7 +67,7 @@ def rendered_key(space: Space, listed: ListedKeys | None) -> str | None:
 
 def choose(parts: Parts, listed: ListedKeys | None) -> tuple[list[str], list[str]]:
     """The keys to read as images, and those to read as vectors."""
-    readable = [key for key, (_, leaf) in parts.items() if isinstance(leaf, READABLE) and all(leaf.shape or ())]
+    readable = _readable(parts)
     if listed is None:
         image_keys = [key for key in readable if is_image(parts[key][1])]
         vector_keys = [key for key in readable if key not in image_keys]
@@ -90,9 +90,32 @@ def choose(parts: Parts, listed: ListedKeys | None) -> tuple[list[str], list[str
     return image_keys, vector_keys
 
 
+def left_out(parts: Parts, image_keys: list[str], vector_keys: list[str], masks: list[str]) -> tuple[str, ...]:
+    """A line for each key that could be read and is not."""
+    lines = []
+    for key in (key for key in _readable(parts) if key not in (*image_keys, *vector_keys, *masks)):
+        kind, listed = ("cnn", image_keys) if is_image(parts[key][1]) else ("mlp", vector_keys)
+        lines.append(f"{key} is left out; to read it, set algo.{kind}_keys.encoder=[{','.join([*listed, key])}]")
+    return tuple(lines)
+
+
+def image_orders(setting: str | Mapping[str, str] | None, image_keys: list[str]) -> dict[str, str]:
+    """What `env.image_layout` says of each key."""
+    if isinstance(setting, Mapping):
+        return {key: order for name, order in setting.items() for key in select([name], image_keys, "env.image_layout")}
+    if setting and not image_keys:
+        raise UserError("env.image_layout is set, but no key is read as an image. List one in algo.cnn_keys.encoder.")
+    return dict.fromkeys(image_keys, setting) if setting else {}
+
+
+def _readable(parts: Parts) -> list[str]:
+    return [key for key, (_, leaf) in parts.items() if isinstance(leaf, READABLE) and all(leaf.shape or ())]
+
+
 def select(names: Iterable[str], keys: list[str], setting: str) -> list[str]:
     """The keys that the names in a setting stand for."""
     for name in names:
         if not under(name, keys):
-            raise UserError(f"{setting} lists {name!r}, but the keys to choose from are {keys}.")
+            hint = " To observe the last reward, set env.reward_as_observation=True." * (name == "reward")
+            raise UserError(f"{setting} lists {name!r}, but the keys to choose from are {keys}.{hint}")
     return list(dict.fromkeys(key for name in names for key in under(name, keys)))

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from sheeprl.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 MAX_FAILURES_IN_A_ROW = 3
-_STEPS_THAT_PROVE_HEALTH = 100  # a finished episode does too
+STEPS_THAT_PROVE_HEALTH = 100  # a finished episode does too
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Episode:
     total_reward: float = 0.0
     length: int = 0
     actions: list[np.ndarray] = field(default_factory=list)
+    generator: dict[str, Any] | None = None  # see `Outcome`
 
 
 class Member:
@@ -37,7 +39,7 @@ class Member:
     def __init__(self, config: Config, rank: int, index: int, patience: Patience) -> None:
         self.config, self.rank, self.index, self.patience = config, rank, index, patience
         self.number = rank * config.env.num_envs + index  # among the envs of all ranks
-        self.worker = start_worker(config, patience)
+        self.worker = start_worker(config, patience, self.number)
         self.episode = Episode()
         self.failures = 0
         self.video_folder: Path | None = None
@@ -76,17 +78,24 @@ class Member:
             episode.length += 1
             if self.config.restore_envs:
                 episode.actions.append(action.copy())
-            if outcome.done or episode.length >= _STEPS_THAT_PROVE_HEALTH:
+            if outcome.done or episode.length >= STEPS_THAT_PROVE_HEALTH:
                 self.failures = 0
-        episode.open = not outcome.done
+        episode.open, episode.generator = not outcome.done, outcome.generator or episode.generator
 
-    def replay_to(self, observation: Arrays) -> bool:
+    def restore(self, episode: Episode, observation: Arrays) -> bool:
+        """Say whether the episode can go on, if it was open."""
+        self.episode = episode
+        if episode.generator:
+            self.worker.call("restore_generator", episode.generator)
+        return not episode.open or self._replay_to(observation)
+
+    def _replay_to(self, observation: Arrays) -> bool:
         """Play the open episode's actions again, and say whether they led to the saved observation."""
         episode = self.episode
         if not self.config.restore_envs or len(episode.actions) != episode.length:
             return False
         try:
-            outcome = self.worker.call("reset", episode.seed)
+            outcome = self.worker.call("reset", *self._seeds())
             for action in episode.actions:
                 if outcome.done:
                     return False
@@ -102,9 +111,15 @@ class Member:
         number = self.episode.number + 1
         self.episode = Episode(number, derive_seed(self.config.seed, "episode", self.rank, self.index, number))
         folder = self.video_folder if number & (number - 1) == 0 else None  # 0 and the powers of two
-        self.worker.send("reset", self.episode.seed, folder and folder / f"episode_{number}.mp4")
+        self.worker.send("reset", *self._seeds(), folder and folder / f"episode_{number}.mp4")
+
+    def _seeds(self) -> tuple[int, int | None]:
+        config, episode = self.config, self.episode
+        if config.env.seed_every_episode:
+            return episode.seed, episode.seed
+        return episode.seed, None if episode.number else config.seed + self.number
 
     def _rebuild(self) -> None:
         self.worker.close(grace_seconds=1)
-        self.worker = start_worker(self.config, self.patience)
+        self.worker = start_worker(self.config, self.patience, self.number)
         self.worker.receive()

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
@@ -35,9 +35,12 @@ class Patience:
         if self._alarm_at is not None:
             self._set_alarm(self._alarm_at)
 
-    def wait_for(self, connection: Connection, timeout: float | None) -> None:
+    def wait_for(self, connection: Connection, timeout: float | None, is_alive: Callable[[], bool]) -> None:
+        """A process that has died leaves its end open if a child of its own holds that too."""
         end = time.monotonic() + (timeout or math.inf)
         while not connection.poll(min(_POLL_SECONDS, timeout or math.inf)):
+            if not is_alive() and not connection.poll():
+                raise EOFError
             if time.monotonic() >= min(end, self.until):
                 raise TimeIsUp
 

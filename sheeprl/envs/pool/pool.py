@@ -35,7 +35,7 @@ class EnvPool:
             self.close()
             raise
 
-    def step(self, actions: np.ndarray, policy_step: int) -> tuple[Arrays, list[FinishedEpisode]]:
+    def step(self, actions: np.ndarray, policy_step: int) -> tuple[list[Arrays], list[FinishedEpisode]]:
         for member, action in zip(self.members, actions, strict=True):
             member.send(action)
         new_rows, finished = [], []
@@ -49,9 +49,9 @@ class EnvPool:
             new_rows.append(rows.make_row(outcome.observation, action, reward, is_first, outcome.terminated))
             member.record(action, outcome)
             if outcome.done and not is_first:
-                finished.append(FinishedEpisode(member.index, episode.total_reward, episode.length))
+                finished.append(FinishedEpisode(member.index, episode.total_reward, episode.length, outcome.info))
         self.row = rows.stack(new_rows)
-        return self.row, finished
+        return [self.row], finished
 
     def record_videos(self, folder: Path) -> None:
         self.members[0].video_folder = folder
@@ -78,8 +78,7 @@ class EnvPool:
             return
         self.row, lost = state["row"] and {key: np.asarray(value) for key, value in state["row"].items()}, []
         for member, episode in zip(self.members, saved, strict=True):
-            member.episode = episode
-            if episode.open and not member.replay_to(self._last_row(member)):
+            if not member.restore(episode, self._last_row(member)):
                 episode.open = False
                 lost.append(str(member.number))
         if lost:

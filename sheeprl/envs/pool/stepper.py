@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from gymnasium import spaces
@@ -13,10 +15,16 @@ from sheeprl.envs.build import build_env
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import Field, NotFinite
 from sheeprl.envs.codec.spaces import at
+from sheeprl.envs.info import LastInfo
 from sheeprl.envs.pool.recorder import Recorder
+from sheeprl.envs.pool.transcript import Transcript
 from sheeprl.envs.rows import Arrays, observation_key
+from sheeprl.envs.surroundings import seed_global_generators, seed_spaces
+from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
+
+_IN_USE: "WeakValueDictionary[int, Stepper]" = WeakValueDictionary()  # by the identity of its env
 
 
 class Outcome(NamedTuple):
@@ -24,6 +32,8 @@ class Outcome(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    info: Mapping[str, float] = {}  # at an episode's end
+    generator: dict[str, Any] | None = None  # the state of `np_random` between episodes, if they are not seeded
 
     @property
     def done(self) -> bool:
@@ -33,34 +43,65 @@ class Outcome(NamedTuple):
 class Stepper:
     """Takes the agent's actions and gives encoded observations."""
 
-    def __init__(self, config: Config) -> None:
-        self.env = build_env(config, may_render=config.env.capture_video)
+    def __init__(self, config: Config, number: int = 0) -> None:
+        self.env = build_env(config, config.env.capture_video, number)
+        if _IN_USE.setdefault(id(self.env.unwrapped), self) is not self:
+            raise UserError(
+                "The env's factory gave the same env twice. Make a new one at each call: env=lambda: MyEnv()"
+            )
+        self.info, self.is_seeded = LastInfo(config, envs=1), config.env.seed_every_episode
+        self.recorder = Recorder(self.env, config.env.action_repeat)
         try:
             self.codec = Codec.of(self.env.observation_space, self.env.action_space, config)
         except BaseException:
-            self.env.close()
+            self.close()
             raise
-        self.recorder = Recorder(self.env, config.env.action_repeat)
         boxes = {field: at(self.env.observation_space, field.place) for field in self.codec.fields}
         self.unbroken: dict[Field, spaces.Box] = {f: box for f, box in boxes.items() if isinstance(box, spaces.Box)}
 
-    def reset(self, seed: int, video: Path | None = None) -> Outcome:
-        observation, _ = self.env.reset(seed=seed)
+    def reset(self, seed: int, env_seed: int | None, video: Path | None = None, transcribe: bool = False) -> Outcome:
+        """The env is given `env_seed`. All else that it may draw from is seeded with `seed`."""
+        seed_global_generators(seed)
+        seed_spaces(self.env.unwrapped, seed)
+        generator = self._generator()
+        observation, info = self.env.reset(seed=env_seed)
+        self.info.clear()
+        self.info.add(info)
         self.recorder.start(video)
-        return Outcome(self._observe(observation, check_bounds=True))
+        outcome = Outcome(self._observe(observation, check_bounds=True), generator=generator)
+        self.transcript = Transcript(self.env, observation) if transcribe else None
+        return outcome
+
+    def use_codec(self, codec: Codec) -> None:
+        self.codec = codec
+
+    def transcribed(self) -> dict[str, Any] | None:
+        return self.transcript.episode() if self.transcript else None
+
+    def restore_generator(self, state: dict[str, Any]) -> None:
+        self.env.unwrapped.np_random.bit_generator.state = state
 
     def step(self, action: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, _ = self.env.step(self.codec.actions.decode(action))
+        observation, reward, terminated, truncated, info = self.env.step(self.codec.actions.decode(action))
         if not math.fabs(reward) <= float(np.finfo(np.float32).max):
             raise NotFinite(f"the reward is {reward}")
         outcome = Outcome(self._observe(observation, terminated or truncated), float(reward), terminated, truncated)
-        if outcome.done:
-            self.recorder.finish()
-        return outcome
+        self.info.add(info)
+        if self.transcript:
+            self.transcript.add(self.codec.actions.decode(action), observation, outcome.reward, terminated, truncated)
+        if not outcome.done:
+            return outcome
+        self.recorder.finish()
+        return outcome._replace(info=self.info.of_episodes([0])[0], generator=self._generator())
 
     def close(self) -> None:
+        del _IN_USE[id(self.env.unwrapped)]
         self.recorder.finish()
         self.env.close()
+
+    def _generator(self) -> dict[str, Any] | None:
+        bits = None if self.is_seeded else getattr(self.env.unwrapped.np_random, "bit_generator", None)
+        return dict(bits.state) if isinstance(bits, np.random.PCG64) else None
 
     def _observe(self, observation: Any, check_bounds: bool) -> Arrays:
         arrays = self.codec.encode(observation)

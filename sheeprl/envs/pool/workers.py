@@ -5,21 +5,23 @@ import functools
 import logging
 import multiprocessing
 import traceback
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import gymnasium as gym
-
 from sheeprl import processes
 from sheeprl.config.schema import Config
-from sheeprl.config.targets import locate
+from sheeprl.envs.caller import defined_by_caller
+from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import NotFinite
 from sheeprl.envs.pool.patience import Patience, TimeIsUp
 from sheeprl.envs.pool.stepper import Stepper
+from sheeprl.envs.surroundings import Surroundings, seed_global_generators, settings_kept
 from sheeprl.errors import RunError, UserError
+from sheeprl.seeds import derive_seed
+
+StepperKind = Callable[[Config, int], Any]
 
 _MIN_SECONDS_TO_BUILD = 600
 
@@ -38,16 +40,15 @@ class EnvFailure(RunError):
 class _Host:
     """Runs calls on a Stepper. The first call is `build`, which returns the codec."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.stepper: Stepper | None = None
+    def __init__(self, config: Config, number: int, kind: StepperKind) -> None:
+        self.config, self.number, self.kind = config, number, kind
+        self.stepper: Any = None
+        self.surroundings = Surroundings()
 
     def call(self, method: str, *args: Any) -> Any:
         try:
-            if method == "build":
-                self.stepper = Stepper(self.config)
-                return self.stepper.codec
-            return getattr(self.stepper, method)(*args)
+            with self.surroundings, nullcontext() if method == "step" else settings_kept():
+                return self._build() if method == "build" else getattr(self.stepper, method)(*args)
         except (UserError, EnvFailure):
             raise
         except NotFinite as error:
@@ -57,9 +58,14 @@ class _Host:
 
     def close(self) -> None:
         stepper, self.stepper = self.stepper, None
-        with suppress(Exception, SystemExit):  # an env that has failed may well fail to close
+        with suppress(Exception, SystemExit), self.surroundings:  # an env that has failed may well fail to close
             if stepper:
                 stepper.close()
+
+    def _build(self) -> Codec:
+        seed_global_generators(derive_seed(self.config.seed, "build", self.number))
+        self.stepper = self.kind(self.config, self.number)
+        return self.stepper.codec
 
 
 class Worker:
@@ -99,14 +105,15 @@ class Worker:
         raise NotImplementedError
 
 
-def start_worker(config: Config, patience: Patience) -> Worker:
-    return _InThisProcess(config, patience) if config.env.sync_env else _InOwnProcess(config, patience)
+def start_worker(config: Config, patience: Patience, number: int = 0, kind: StepperKind = Stepper) -> Worker:
+    """`number` is the env's place among those of all ranks."""
+    return (_InThisProcess if config.env.sync_env else _InOwnProcess)(config, patience, number, kind)
 
 
 class _InThisProcess(Worker):
-    def __init__(self, config: Config, patience: Patience) -> None:
+    def __init__(self, config: Config, patience: Patience, number: int, kind: StepperKind) -> None:
         super().__init__(config, patience)
-        self.host = _Host(config)
+        self.host = _Host(config, number, kind)
 
     def close(self, grace_seconds: float = 5.0) -> None:
         with suppress(TimeIsUp), self.patience.alarm(self.timeout):
@@ -118,10 +125,10 @@ class _InThisProcess(Worker):
 
 
 class _InOwnProcess(Worker):
-    def __init__(self, config: Config, patience: Patience) -> None:
+    def __init__(self, config: Config, patience: Patience, number: int, kind: StepperKind) -> None:
         super().__init__(config, patience)
         self.connection, theirs = multiprocessing.Pipe()
-        serve = functools.partial(_serve, config.to_tree(), defined_by_caller(config))
+        serve = functools.partial(_serve, config, number, kind, defined_by_caller(config))
         self.process = processes.spawn(serve, theirs)
         theirs.close()
         self.send("build")
@@ -141,7 +148,7 @@ class _InOwnProcess(Worker):
     def _reply(self) -> Any:
         while True:
             try:
-                self.patience.wait_for(self.connection, self.timeout)
+                self.patience.wait_for(self.connection, self.timeout, self.process.is_alive)
                 reply = self.connection.recv()
             except (EOFError, OSError):
                 self.process.join(1)
@@ -153,24 +160,9 @@ class _InOwnProcess(Worker):
             logging.getLogger(reply.name).handle(reply)
 
 
-def defined_by_caller(config: Config) -> Callable[[], None]:
-    """A function that repeats, in a fresh process, what the caller's script or notebook did to define the env."""
-    spec = gym.registry.get(config.env.id)
-    paths = [config.env.wrapper["_target_"], str(spec and spec.entry_point).replace(":", ".")]
-    objects = {path.split(".")[1]: locate(path, "env") for path in paths if path.startswith("__main__.")}
-
-    def define() -> None:
-        import __main__
-
-        vars(__main__).update(objects)
-        if spec:
-            gym.registry.setdefault(spec.id, spec)
-            warnings.filterwarnings("ignore", ".*Overriding environment")  # its own module may yet register it
-
-    return define
-
-
-def _serve(tree: dict[str, Any], define_env: Callable[[], None], connection: Connection) -> None:
+def _serve(
+    config: Config, number: int, kind: StepperKind, define_env: Callable[[], None], connection: Connection
+) -> None:
     class ToParent(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             record.msg, record.args = record.getMessage(), None
@@ -179,7 +171,7 @@ def _serve(tree: dict[str, Any], define_env: Callable[[], None], connection: Con
     faulthandler.enable()  # a crash in native code still leaves a traceback
     logging.getLogger("sheeprl").addHandler(ToParent())
     define_env()
-    host = _Host(Config.model_validate(tree))
+    host = _Host(config, number, kind)
     with suppress(EOFError, OSError):
         while True:
             request = connection.recv()

@@ -1,6 +1,7 @@
 """The DeepMind Control Suite."""
 
 import importlib.util
+import logging
 import sys
 import warnings
 from typing import Any
@@ -13,6 +14,8 @@ from sheeprl.envs.codec.keys import ListedKeys
 from sheeprl.envs.suites.headless import INSTALL_OPENGL
 from sheeprl.envs.wrappers import Step
 from sheeprl.errors import UserError, did_you_mean, import_extra
+
+log = logging.getLogger(__name__)
 
 _VIDEO_SIDE = 256
 
@@ -36,6 +39,8 @@ def make(
         id = f"{domain_name}_{task_name}"
         raise UserError(f"{id} is not a DeepMind Control task.{did_you_mean(id, map('_'.join, suite.ALL_TASKS))}")
     pixels = from_pixels and (listed_keys is None or "rgb" in listed_keys.cnn + listed_keys.mlp)
+    if from_pixels and from_vectors and not pixels:
+        log.warning("The key rgb is left out. Add algo.cnn_keys.encoder=[rgb], or env.wrapper.from_pixels=False.")
     if not pixels and not from_vectors:
         raise UserError("The env has nothing to observe. Set env.wrapper.from_vectors=True, or read the key rgb.")
     camera = (2 if domain_name == "quadruped" else 0) if camera_id is None else camera_id

@@ -11,12 +11,22 @@ from sheeprl.envs.wrappers import old_api
 from sheeprl.errors import UserError, did_you_mean
 
 
-def make(id: str, render_mode: str | None = None, will_be_rendered: bool = True, **arguments: Any) -> gym.Env:
-    """`render_mode` is passed on only to an env that has it."""
+def make(
+    id: str,
+    render_mode: str | None = None,
+    will_be_rendered: bool = True,
+    vector_size: int | None = None,
+    max_episode_steps: int | None = None,
+    **arguments: Any,
+) -> Any:
+    """`render_mode` is passed on only to an env that has it. With `vector_size` it is a vector env."""
     spec = find_spec(id)
+    arguments |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
     if not will_be_rendered and str(spec.entry_point).startswith("gymnasium.envs.box2d"):
         render_mode = None  # LunarLander would simulate its exhaust, ever more slowly until a frame is drawn
     try:
+        if vector_size:
+            return gym.make_vec(spec.id, vector_size, **arguments)
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         assert creator is not None
         if isinstance(creator, type) and not issubclass(creator, gym.Env):

@@ -11,7 +11,7 @@ def tanh(x: Tensor) -> Tensor:
 
 
 def softmax(logits: Tensor) -> Tensor:
-    """The CPU kernel vectorises over the last axis, so a few classes are faster along another one."""
-    if logits.ndim == 3 and logits.shape[-1] < 8 <= logits.shape[-2] and logits.is_cpu and switch.is_on():
-        return logits.mT.softmax(-2).mT.contiguous()
+    """The CPU kernel vectorises over the last axis, so a few classes are several times faster along the first."""
+    if switch.is_on() and logits.is_cpu and logits.ndim == 3 and logits.shape[-1] < 16 and logits.numel() >= 2**10:
+        return logits.permute(2, 0, 1).softmax(0).permute(1, 2, 0).contiguous()
     return logits.softmax(-1)

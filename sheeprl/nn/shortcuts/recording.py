@@ -5,6 +5,7 @@ the same calls on the same shapes and strides, so it gives the same bits.
 """
 
 from collections.abc import Callable
+from functools import partial
 from operator import getitem
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,7 +26,10 @@ _FUNCTIONS = (
 _METHODS = "add_ copy_ div_ fill_ mul_ scatter_ sigmoid_ sub_"
 _CALLS: dict[str, Any] = {name: getattr(torch, name) for name in _FUNCTIONS.split()}
 _CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch.nn.functional.silu}
+_IN_PLACE = {name: getattr(Tensor, f"{name}_") for name in ("add", "addmm", "mul", "sigmoid", "sub", "tanh")}
+_IN_PLACE |= {"silu": torch._C._nn.silu_}
 _ARITHMETIC = {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_"}
+_CONSTANTS, _MOST_KEPT_NUMBERS = {"arange", "new_full", "new_zeros", "zeros_like"}, 1024
 CALLS_BEFORE_RECORDING = 50  # a recording costs about as much as these
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides, offset
@@ -79,6 +83,8 @@ class _Recorder(TorchDispatchMode):
         self.made: WeakKeyDictionary[Any, dict[Geometry, fx.Node]] = WeakKeyDictionary()
         self.found: dict[Any, tuple[fx.Node, Tensor]] = {}
         self.changing: set[fx.Node] = set()
+        self.constants: dict[fx.Node, Tensor] = {}
+        self.reusing: dict[fx.Node, Callable[..., Tensor]] = {}  # those that could write into their first argument
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -95,6 +101,10 @@ class _Recorder(TorchDispatchMode):
             self.changing.add(self._call(operator, args, kwargs or {}))
         elif new:
             node = self._call(operator, args, kwargs or {})
+            if operator._opname in _IN_PLACE and _same_layout(args[0], result):
+                self.reusing[node] = _IN_PLACE[operator._opname]
+            if operator._opname in _CONSTANTS and result.numel() <= _MOST_KEPT_NUMBERS:
+                self.constants[node] = result.clone()
             for index, x in new.items():
                 own = node if x is result else self.graph.call_function(getitem, (node, index))
                 self.made[x.untyped_storage()] = {_geometry(x): own}
@@ -103,8 +113,16 @@ class _Recorder(TorchDispatchMode):
     def finish(self, outputs: list[Tensor]) -> tuple[Callable[..., list[Tensor]], list[Tensor]]:
         """The function, which leaves out what nothing uses and frees each tensor after its last use; and its inputs."""
         self.graph.output([self.graph.call_function(torch.clone, (self._node(x),)) for x in outputs])
+        for node, value in self.constants.items():
+            if not any(user in self.changing or user.target is torch.as_strided for user in node.users):
+                with self.graph.inserting_before(node):
+                    node.replace_all_uses_with(self._node(value))
         self.graph.eliminate_dead_code(lambda node: node.op != "call_function" or node in self.changing)
-        return fx.GraphModule({}, self.graph).forward, [tensor for _, tensor in self.found.values()]
+        for node, in_place in self.reusing.items():
+            _write_in_place(node, in_place)
+        code = self.graph.python_code("self")
+        exec(code.src, code.globals)  # as a GraphModule does, which also keeps the source for ever
+        return partial(code.globals["forward"], None), [tensor for _, tensor in sorted(self.found.values())]
 
     def _call(self, operator: Any, args: Any, kwargs: Any) -> fx.Node:
         name = operator._opname
@@ -124,6 +142,19 @@ class _Recorder(TorchDispatchMode):
         if key not in self.found:
             self.found[key] = self.graph.placeholder(f"found_{len(self.found)}"), x.detach()
         return self.found[key][0]
+
+
+def _write_in_place(node: fx.Node, in_place: Callable[..., Tensor]) -> None:
+    """If it is the last to read its first argument, and that has no views. Less memory then passes the cache."""
+    first = node.args[0] if node.users else None
+    if isinstance(first, fx.Node) and first.op == "call_function" and first.target is not torch.as_strided:
+        others = first.users.keys() - {node}
+        if first not in node.args[1:] and all(user < node and user.target is not torch.as_strided for user in others):
+            node.target = in_place
+
+
+def _same_layout(a: Tensor, b: Tensor) -> bool:
+    return isinstance(a, Tensor) and a.dtype == b.dtype and _geometry(a) == _geometry(b)
 
 
 def _geometry(x: Tensor) -> Geometry:

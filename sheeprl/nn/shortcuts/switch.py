@@ -34,6 +34,11 @@ def on_for(x: Tensor) -> bool:
     return _mode.on and x.is_cpu and not torch.is_autocast_enabled("cpu")
 
 
+def own_backward_for(x: Tensor) -> bool:
+    """Whether a gradient will flow into `x`, and no compiler is there to write the backward pass."""
+    return _mode.on and x.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling()
+
+
 def pays_for(x: Tensor, least_floats: int = 2**14) -> bool:
     """Whether `x` is large enough for several fast kernels to beat one slow one. The compiler makes its own."""
-    return x.numel() >= least_floats and on_for(x) and not torch.compiler.is_compiling()
+    return on_for(x) and x.numel() >= least_floats and not torch.compiler.is_compiling()

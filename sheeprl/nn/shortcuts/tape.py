@@ -11,8 +11,16 @@ import torch
 from torch import Tensor
 
 from sheeprl.nn.device import product_dtype
+from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.shortcuts.gradients import AlsoInto
 
 WeightGradient = Callable[[list[Any], Tensor], Tensor]  # from each step's input, and the gradient of all outputs
+_MANY_ROWS = 128
+
+
+def pays_for(x: Tensor) -> bool:
+    """Given one step's rows. On a CPU, many of them are better used at once, while they are in cache."""
+    return torch.is_grad_enabled() and switch.is_on() and not (x.is_cpu and len(x) >= _MANY_ROWS)
 
 
 class Tape:
@@ -23,14 +31,15 @@ class Tape:
     ) -> None:
         """`shape` is that of all outputs: steps, rows, units."""
         self.inputs: list[Any] = []
-        self.weight = weight.detach().to(product_dtype(weight))
+        self.weight, self.has_bias = weight.detach().to(product_dtype(weight)), bias is not None
         self.terms = _AllSteps.apply(weight, bias, shape, weight_gradient, self.inputs).unbind()
 
-    def record(self, x: Any) -> tuple[Any, Tensor]:
-        """The input in the precision of the product, and this step's term."""
+    def record(self, x: Any, plus: Tensor | None) -> tuple[Any, Tensor]:
+        """The input in the precision of the product, and what to add to the product at this step."""
         x = x.to(self.weight.dtype) if isinstance(x, Tensor) else x
         self.inputs.append(x.detach())
-        return x, self.terms[len(self.inputs) - 1]
+        term = self.terms[len(self.inputs) - 1]
+        return x, term if plus is None else term + plus if self.has_bias else AlsoInto.apply(plus, term)
 
 
 class _AllSteps(torch.autograd.Function):

@@ -18,14 +18,14 @@ from sheeprl.training.loop.loop import Loop
 log = logging.getLogger(__name__)
 
 
-def start(loop: Loop, device: Device) -> None:
+def start(loop: Loop, device: Device, data: list[str]) -> None:
     config, state, updates = loop.config, loop.saver.state, loop.schedule.planned_updates(loop.batches.ready)
     loop.display.status.total_steps, loop.display.status.total_updates = config.algo.total_steps, updates
     if loop.ranks.is_first:
         folder = loop.saver.folder.path
         agent = [f"{config.algo.name}, {loop.agent.parameter_count:,} parameters", *loop.agent.derived_from_spaces()]
         resources = machine.resources(config, state.store, loop.ranks.count, device.torch_device, folder)
-        loop.display.say(summary(config, state.codec, device, resources, agent, updates, folder))
+        loop.display.say(summary(config, state.codec, device, resources, agent, data, updates, folder))
         for line in advice(config, loop.ranks.count, resources):
             log.warning("%s", line)
         if not updates:
@@ -35,6 +35,8 @@ def start(loop: Loop, device: Device) -> None:
 def early_stop(loop: Loop) -> None:
     if loop.ranks.is_first:
         resume = _command("sheeprl", f"checkpoint.resume_from={loop.saver.folder.path}")
+        if loop.config.factory:
+            resume = f"sheeprl.train({[f'checkpoint.resume_from={loop.saver.folder.path}']}, env=...)"
         log.warning("Stopped at %s.\nCheckpoint: %s\nResume with: %s", _progress(loop), loop.saver.newest, resume)
 
 
@@ -46,7 +48,12 @@ def finish(loop: Loop) -> Iterator[None]:
         yield
     finally:
         if saved := loop.saver.newest:
-            log.info("Checkpoint: %s\nEvaluate with: %s", saved, _command("sheeprl-eval", f"checkpoint_path={saved}"))
+            command, call = (
+                _command("sheeprl-eval", f"checkpoint_path={saved}"),
+                f"sheeprl.evaluate({str(saved)!r}, env=...)",
+            )
+            command += "" if loop.saver.job.evaluation.env.exists else " env.id=..."
+            log.info("Checkpoint: %s\nEvaluate with: %s", saved, call if loop.config.factory else command)
 
 
 def _progress(loop: Loop) -> str:

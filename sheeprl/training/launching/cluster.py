@@ -26,13 +26,6 @@ _PATIENCE = timedelta(days=1)  # the other ranks wait while the first one evalua
 
 def started_by_cluster(devices: Devices) -> bool:
     """Whether srun or torchrun has started every rank. Slurm's tasks may also each be a run of their own."""
-    started = int(os.environ.get("WORLD_SIZE", devices.ranks)) if "LOCAL_RANK" in os.environ else devices.ranks
-    if started != devices.ranks:
-        per_node = int(os.environ.get("LOCAL_WORLD_SIZE", started))
-        raise UserError(
-            f"{started} processes were started, as by torchrun, but the config has {devices.ranks} rank(s). "
-            f"Set fabric.devices={per_node} fabric.num_nodes={started // per_node}."
-        )
     tasks = int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() else 1
     return devices.ranks > 1 and ("LOCAL_RANK" in os.environ or tasks > 1)
 
@@ -53,26 +46,24 @@ def rendezvous(config: Config) -> dict[str, str]:
 @contextmanager
 def joined(config: Config, devices: Devices, variables: dict[str, str] | None) -> Iterator[tuple[Device, Ranks]]:
     """`variables` place this rank. Without them Fabric detects the cluster."""
-    grouped = devices.ranks > 1 or config.fabric.strategy == "ddp"
     backend = "nccl" if devices.kind == "cuda" and dist.is_nccl_available() else "gloo"  # Windows has no NCCL
-    # Lightning's loggers write only on its rank 0, which it took from variables such as SLURM_PROCID at import.
-    with scoped.attribute(rank_zero_only, "rank", 0):
+    with scoped.attribute(rank_zero_only, "rank", 0):  # Fabric sets it
         with scoped.environment(variables or {}), scoped.log_level("lightning.fabric", logging.WARNING):
             fabric = Fabric(
                 accelerator=devices.kind,
                 devices=devices.selection,
                 num_nodes=config.fabric.num_nodes,
-                strategy=DDPStrategy(process_group_backend=backend) if grouped else "auto",
+                strategy=DDPStrategy(process_group_backend=backend),
                 plugins=None if variables is None else [LightningEnvironment()],
             )
             fabric.launch()
             group = dist.new_group(backend="gloo", timeout=_PATIENCE) if devices.ranks > 1 else None
-        with leaving(backend if grouped else None):
+        with leaving(backend):
             yield Device(fabric.device, devices.dtype), Ranks(fabric.global_rank, fabric.world_size, group)
 
 
 @contextmanager
-def leaving(backend: str | None) -> Iterator[None]:
+def leaving(backend: str) -> Iterator[None]:
     """Under NCCL an orderly exit waits for the other ranks, and after an error on this one they never come."""
     together = False
     try:
@@ -84,5 +75,5 @@ def leaving(backend: str | None) -> Iterator[None]:
     finally:
         if backend == "nccl" and not together:
             dist.distributed_c10d._abort_process_group()
-        elif backend:
+        else:
             dist.destroy_process_group()

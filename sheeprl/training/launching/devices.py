@@ -1,6 +1,7 @@
 """What the `fabric` section comes to on this machine."""
 
 import logging
+import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ import torch
 
 from sheeprl.config.schema import Config
 from sheeprl.errors import UserError
-from sheeprl.nn.device import choose_device
+from sheeprl.nn.gpu import choose_device
 from sheeprl.training.launching import machine
 from sheeprl.training.planning.job import Job
 from sheeprl.training.planning.memory import require_host_memory, require_model_memory
@@ -38,12 +39,22 @@ class Devices:
         selection = list(indices if isinstance(asked, int) else asked) if kind == "cuda" else len(indices)
         return cls(kind, selection, len(indices), len(indices) * fabric.num_nodes, _dtype(fabric.precision, kind))
 
+    @property
+    def first(self) -> torch.device:
+        return torch.device("cuda", self.selection[0]) if isinstance(self.selection, list) else torch.device("cpu")
+
     def check(self, job: Job) -> None:
         """What cannot be validated without the machine."""
         config, envs = job.config, job.config.env.num_envs * self.ranks
+        started = int(os.environ.get("WORLD_SIZE", self.ranks)) if "LOCAL_RANK" in os.environ else self.ranks
+        if started != self.ranks:
+            per_node = int(os.environ.get("LOCAL_WORLD_SIZE", started))
+            raise UserError(
+                f"{started} processes were started, as by torchrun, but the config has {self.ranks} rank(s). "
+                f"Set fabric.devices={per_node} fabric.num_nodes={started // per_node}."
+            )
         require_host_memory(job, self.count, machine.host_memory())
-        first = torch.device(self.kind, self.selection[0] if isinstance(self.selection, list) else 0)
-        require_model_memory(job, None, *machine.model_memory(first))
+        require_model_memory(job, None, *machine.model_memory(self.first))
         if config.buffer.size < envs * config.algo.window:
             raise UserError(
                 f"buffer.size={config.buffer.size} cannot hold one window of {config.algo.window} rows for each of "

@@ -20,7 +20,8 @@ Capture = Callable[[Callable[[], Tensors]], Callable[[], Tensors]]
 
 _WARM_UPS = 3
 _TOLERANCE = 0.05  # of the update's own size, where CUDA's kernels sum in no fixed order
-_MOST_CPU_PARAMETERS = 5_000_000  # beyond this a CPU's time is in the kernels
+_SAMPLED = 4096  # numbers of each tensor, for the check
+_MOST_CPU_PARAMETERS = 12_000_000  # beyond this a CPU gains little, and the check's copy of the state is large
 
 
 def use_graph(agent: Agent, config: AlgoConfig, device: Device, ranks: Ranks) -> None:
@@ -80,22 +81,22 @@ class GraphedUpdate:
         return self.update(*inputs)
 
     def _update_and_capture(self, *inputs: Tensors) -> Tensors:
-        before, outputs, after = self._copy(), self.update(*inputs), self._copy()
+        saved, before = [tensor.detach().to("cpu", copy=True) for tensor in self.state], self._sample()
+        outputs, after = self.update(*inputs), self._sample()
         if not self._distances(before, after)[0]:
             return outputs
         try:
             replay = partial(self._replay, self.capture(lambda: self.update(*self.inputs)))
-            self._restore(before)
+            self._restore(saved)
             if not self._agrees(replay(*inputs), outputs, before, after):
                 raise RuntimeError("its replay differs from an ordinary update")
-            self.next_call = replay
         except RuntimeError as error:
             cause = error.__context__ or error  # torch reports a broken capture only as it ends it
             log.warning("The update is not replayed as a graph: %s.", str(cause).strip().partition("\n")[0])
+            self._restore(saved)
             self.next_call = self.update
-            for tensor in self.state:
-                tensor.grad = None  # an update may have been cut short
-        self._restore(after)
+            return self.update(*inputs)
+        self.next_call = replay
         return outputs
 
     def _replay(self, graph: Callable[[], Tensors], *inputs: Tensors) -> Tensors:
@@ -105,7 +106,7 @@ class GraphedUpdate:
         return graph()
 
     def _agrees(self, replayed: Tensors, outputs: Tensors, before: list[Tensor], after: list[Tensor]) -> bool:
-        missed, moved = self._distances(self.state, after), self._distances(before, after)
+        missed, moved = self._distances(self._sample(), after), self._distances(before, after)
         close = (
             torch.isclose(replayed[tag], x, self.tolerance, self.tolerance / 50, True) for tag, x in outputs.items()
         )
@@ -115,14 +116,15 @@ class GraphedUpdate:
         """Over the weights, the moments and the counters, each apart, as one kind would swamp another."""
         squares = torch.zeros(3, dtype=torch.float64)
         for own, x, y in zip(self.state, a, b, strict=True):
-            squares[0 if isinstance(own, nn.Parameter) else 1 if own.ndim else 2] += (
-                (x.detach().cpu() - y).double().square().sum()
-            )
+            squares[0 if isinstance(own, nn.Parameter) else 1 if own.ndim else 2] += (x - y).square().sum()
         return squares.sqrt()
 
-    def _copy(self) -> list[Tensor]:
-        return [tensor.detach().to("cpu", copy=True) for tensor in self.state]
+    def _sample(self) -> list[Tensor]:
+        """Numbers from all over each tensor. A second whole copy of the state would raise the run's peak memory."""
+        flat = (tensor.detach().flatten() for tensor in self.state)
+        return [x[:: len(x) // _SAMPLED | 1].to("cpu", torch.float64, copy=True) for x in flat]
 
     def _restore(self, values: list[Tensor]) -> None:
         for tensor, value in zip(self.state, values, strict=True):
             tensor.detach().copy_(value)
+            tensor.grad = None  # an update may have been cut short

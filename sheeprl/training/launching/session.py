@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sheeprl.algos import Agent, build_agent
-from sheeprl.envs.batched import Envs
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.sources import open_envs
 from sheeprl.errors import Interrupted
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.policy import Player
-from sheeprl.replay.sampler import Sampler
+from sheeprl.replay.recorded import WithRecorded
+from sheeprl.replay.sampler import BatchSource, Sampler
 from sheeprl.replay.store import Store
 from sheeprl.reporting.display import Display
 from sheeprl.reporting.loggers import check_logger
@@ -21,8 +20,11 @@ from sheeprl.reporting.run_logs import RunLogs
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import RunFolder
 from sheeprl.runs.lock import RunLocks
-from sheeprl.training.launching import announce, machine
+from sheeprl.runs.lookup import Found
+from sheeprl.training.launching import announce, machine, settings
 from sheeprl.training.launching.graphs import use_graph
+from sheeprl.training.launching.inputs import Inputs, open_inputs
+from sheeprl.training.loop.callback import AskedToStop, Callback
 from sheeprl.training.loop.collector import Collector
 from sheeprl.training.loop.loop import Loop
 from sheeprl.training.loop.reporter import Reporter
@@ -31,7 +33,7 @@ from sheeprl.training.loop.signals import StopSignals
 from sheeprl.training.loop.skipped import SkippedUpdates
 from sheeprl.training.planning.job import Job, Resume
 from sheeprl.training.planning.memory import require_model_memory
-from sheeprl.training.saving import restoring
+from sheeprl.training.saving import fine_tuning, restoring, transfer
 from sheeprl.training.saving.saver import Saver
 from sheeprl.training.saving.state import RunState, Saved
 
@@ -45,14 +47,19 @@ class Session:
     ranks: Ranks
     display: Display
     locks: RunLocks
+    callback: Callback
 
     def run(self) -> Path:
         with StopSignals() as self.signals, ExitStack() as self.cleanup:
             loop = self._prepare()
-            announce.start(loop, self.device)
             loop.run()
             if loop.stop:
                 announce.early_stop(loop)
+            if self.callback.error:
+                raise self.callback.error
+            if isinstance(loop.stop, AskedToStop):
+                return loop.saver.folder.path
+            if loop.stop:
                 raise loop.stop
             loop.collector.envs.close()  # an env may allow only one instance at a time
             with announce.finish(loop):
@@ -66,28 +73,35 @@ class Session:
         """Whatever a mistake in the config can break is built before the run has a folder."""
         config, resume = self.job.config, self.job.resume
         check_logger(config.metric.logger)
-        envs = open_envs(config, self.ranks.own, self.signals.patience)
-        self.cleanup.push(lambda kind, *_: envs.close(grace_seconds=0 if kind is KeyboardInterrupt else 5))
         saved = restoring.take_checkpoint(resume) if resume else None
-        agent = self._build_agent(envs.codec, saved)
+        inputs = open_inputs(self.job, self.ranks.own, saved, self.signals, self.cleanup)
+        explored = None if resume else fine_tuning.explored_run(config, inputs.envs.codec, self.ranks.count)
+        agent = self._build_agent(inputs.envs.codec, saved, explored)
         opened = restoring.open_folder(self.job, saved, self.locks) if self.ranks.is_first else None
         folder = self.ranks.share(opened)[0]
         assert folder is not None
-        loop = self._assemble(folder, envs, agent, saved)
+        loop = self._assemble(folder, inputs, agent, saved)
         if resume and saved:
             with self.display.during("restoring"):
                 self._restore(loop, resume, saved)
+        if explored and config.buffer.load_from_exploration:
+            fine_tuning.take_replay(explored, loop.saver.state.store, self.ranks.own)
         self.locks.release_all_but(folder)
+        announce.start(loop, self.device, inputs.description)
         return loop
 
-    def _build_agent(self, codec: Codec, saved: Checkpoint | None) -> Agent:
+    def _build_agent(self, codec: Codec, saved: Checkpoint | None, explored: Found | None) -> Agent:
         config = self.job.config
         require_model_memory(self.job, codec, *machine.model_memory(self.device.torch_device))
-        agent = build_agent(config.algo, codec, self.device, self.ranks, config.seed)
+        recorded = config.data.windows_of(config.algo.per_rank_batch_size)
+        agent = build_agent(config.algo, codec, self.device, self.ranks, config.seed, recorded)
+        settings.fit_threads(config, codec, agent.parameter_count)
         if saved:
             restoring.restore_agent(agent, codec, saved)
+        elif explored:
+            agent.inherit(explored.checkpoint)
         elif config.checkpoint.init_from:
-            restoring.load_weights(agent, config.checkpoint.init_from)
+            transfer.start_from(config.checkpoint.init_from, config.checkpoint.init_parts, agent.networks, codec)
         if config.algo.compile.enabled:
             from sheeprl.training.launching.compiling import compile_agent  # the compiler takes seconds to import
 
@@ -95,35 +109,53 @@ class Session:
         use_graph(agent, config.algo, self.device, self.ranks)
         return agent
 
-    def _assemble(self, folder: RunFolder, envs: Envs, agent: Agent, saved: Checkpoint | None) -> Loop:
-        config, ranks, device = self.job.config, self.ranks, self.device.torch_device
+    def _assemble(self, folder: RunFolder, inputs: Inputs, agent: Agent, saved: Checkpoint | None) -> Loop:
+        config, ranks, device, envs = self.job.config, self.ranks, self.device.torch_device, inputs.envs
         algo, buffer, layout = config.algo, config.buffer, envs.codec.row_layout()
         store = Store(folder.replay(ranks.own), layout, buffer.size // ranks.count, config.env.num_envs, buffer.memmap)
         self.cleanup.enter_context(closing(store))
         stride = algo.per_rank_sequence_length if buffer.online else None
-        batches = Sampler(store, algo.per_rank_batch_size, algo.window, stride, config.seed, ranks.own)
+        recorded = config.data.windows_of(algo.per_rank_batch_size)
+        own = Sampler(store, algo.per_rank_batch_size - recorded, algo.window, stride, config.seed, ranks.own)
         collector = Collector(envs, agent, store, config, ranks.own, device)
         schedule, skipped = Schedule(Pace.of(config, ranks.count)), SkippedUpdates(device)
-        parts: dict[str, Saved] = {"sampler": batches, "health": skipped}
+        parts: dict[str, Saved] = {"sampler": own, "health": skipped}
+        batches: BatchSource = own
+        if inputs.recorded:
+            beside = own if own.batch else None
+            batches = parts["data"] = WithRecorded(
+                inputs.recorded, recorded, algo.window, beside, config.seed, ranks.own
+            )
         reporter = None
         if ranks.is_first:
             in_place = bool(self.job.resume and self.job.resume.in_place)
             logs = RunLogs(config, folder.path, saved and saved["ranks"][0]["journal"], in_place)
             parts["journal"] = self.cleanup.enter_context(logs)
             player = Player(agent.networks, envs.codec, device)
-            reporter = Reporter(config, folder, logs, self.display, schedule, player, self.signals)
+            reporter = Reporter(self.job, folder, logs, self.display, schedule, player, self.signals)
             parts["signs"] = reporter.signs
             if config.env.capture_video:
                 envs.record_videos(folder.path / "train_videos")
         state = RunState(envs.codec, agent, schedule, store, parts | {"collector": collector})
         saver = Saver(self.job, folder, ranks, state)
         return Loop(
-            config, agent, collector, batches, schedule, skipped, saver, reporter, ranks, self.signals, self.display
+            config,
+            agent,
+            collector,
+            batches,
+            schedule,
+            skipped,
+            saver,
+            reporter,
+            self.callback,
+            ranks,
+            self.signals,
+            self.display,
         )
 
     def _restore(self, loop: Loop, resume: Resume, saved: Checkpoint) -> None:
         restoring.restore_rank(loop.saver.state, resume, saved, self.ranks.own)
-        if not resume.with_replay:
+        if not resume.with_replay and not self.job.config.data.offline:
             loop.schedule.refill()
             if self.ranks.is_first:
                 log.warning("There is no saved replay, so the loaded policy refills it before training goes on.")

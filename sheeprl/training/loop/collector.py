@@ -1,6 +1,7 @@
 """Acting in the envs, and storing what happened."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from sheeprl.algos import Agent
 from sheeprl.config.schema import Config
 from sheeprl.envs.batched import Envs, FinishedEpisode
-from sheeprl.nn.device import Tensors
+from sheeprl.envs.rows import Arrays
+from sheeprl.nn.device import Tensors, fetch
 from sheeprl.replay.store import Store
 from sheeprl.seeds import derive_seed
 
@@ -20,30 +22,45 @@ class Collector:
     def __init__(self, envs: Envs, agent: Agent, store: Store, config: Config, rank: int, device: torch.device) -> None:
         self.seed, self.count, self.rank = config.seed, config.env.num_envs, rank
         self.envs, self.agent, self.store, self.device = envs, agent, store, device
+        self.overlaps = device.type == "cuda" if config.algo.overlap_envs == "auto" else config.algo.overlap_envs
         self.memory: Tensors | None = None
+        self.chosen: Callable[[], np.ndarray] | None = None  # the next tick's actions, which may be on their way
+
+    def choose_ahead(self) -> None:
+        """Before updates. The next tick then has no need to wait for them, and its envs step while they run."""
+        if self.overlaps and self.envs.row is not None:
+            self.chosen = self.chosen or self._choose(self.envs.row)
 
     def tick(self, policy_step: int, randomly: bool) -> list[FinishedEpisode]:
         """`policy_step` is the count after this tick."""
-        row, finished = self.envs.step(self._actions(policy_step, randomly), policy_step)
-        self.store.append(row)
+        rows, finished = self.envs.step(self._actions(policy_step, randomly), policy_step)
+        for row in rows:
+            self.store.append(row)
         return finished
 
     def state_dict(self) -> dict[str, Any]:
-        return {"envs": self.envs.state_dict(), "memory": self.memory}
+        chosen = self.chosen and torch.from_numpy(self.chosen())
+        return {"envs": self.envs.state_dict(), "memory": self.memory, "chosen": chosen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.envs.load_state_dict(state["envs"])
         if state["memory"] and self.envs.row:
             self.memory = {name: value.to(self.device) for name, value in state["memory"].items()}
+            self.chosen = None if state.get("chosen") is None else fetch(state["chosen"])
+
+    def _choose(self, row: Arrays) -> Callable[[], np.ndarray]:
+        actions, self.memory = self.agent.act(self.memory, row)
+        return fetch(actions)
 
     def _actions(self, policy_step: int, randomly: bool) -> np.ndarray:
         row, codec, count = self.envs.row, self.envs.codec.actions, self.count
+        chosen, self.chosen = self.chosen, None
         if row is None:  # every env is about to reset
             return np.zeros((count, codec.size), np.float32)
         if randomly:
             rng = np.random.default_rng(derive_seed(self.seed, "prefill", self.rank, policy_step))
-            return np.stack([codec.random(rng, legal) for legal in row.get("legal", [None] * count)])
-        actions, self.memory = self.agent.act(self.memory, row)
+            return codec.random(rng, row.get("legal"), (count,))
+        actions = (chosen or self._choose(row))()
         if not np.isfinite(actions).all():
             log.warning("The agent's action was not finite, so a random one was taken. Try fabric.precision=32.")
             self.memory = None

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from sheeprl.algos import Agent
 from sheeprl.config.schema import Config
 from sheeprl.envs.batched import FinishedEpisode
+from sheeprl.envs.info import label
 from sheeprl.errors import Interrupted
 from sheeprl.nn.ranks import Ranks
 from sheeprl.replay.sampler import BatchSource
 from sheeprl.reporting.display import Display
+from sheeprl.training.loop.callback import Callback
 from sheeprl.training.loop.collector import Collector
 from sheeprl.training.loop.reporter import Reporter
 from sheeprl.training.loop.schedule import Schedule
@@ -17,7 +19,7 @@ from sheeprl.training.loop.signals import StopSignals
 from sheeprl.training.loop.skipped import SkippedUpdates
 from sheeprl.training.saving.saver import Saver
 
-_UPDATES_BETWEEN_CHECKS = 50  # within a burst; each check waits for the device
+_UPDATES_BETWEEN_CHECKS = 50  # within a burst; also how far the host gets ahead of the device
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Loop:
     skipped: SkippedUpdates
     saver: Saver
     reporter: Reporter | None  # on the first rank
+    callback: Callback
     ranks: Ranks
     signals: StopSignals
     display: Display
@@ -82,15 +85,16 @@ class Loop:
     def update(self) -> None:
         self.show("training")
         started = time.perf_counter()
+        self.collector.choose_ahead()
         metrics = self.agent.update(self.batches.sample())
         if not self.schedule.has_updated:
             self.display.status.restart_clock()
             if scales := self.agent.derived_from_data():
-                self.display.say(f"So far {'; '.join(scales)}. The agent follows these scales as they move.")
+                self.display.say("\n  ".join(["The scales so far, which the agent follows as they move:", *scales]))
         self.schedule.count_update()
         self.skipped.add(metrics["Grads/skipped"])
         if self.schedule.owed % _UPDATES_BETWEEN_CHECKS == 0:
-            self.skipped.check()
+            self.skipped.check_earlier()
         if self.reporter:
             self.reporter.add_update(metrics, time.perf_counter() - started)
         self.agree([])
@@ -98,13 +102,15 @@ class Loop:
     def report(self) -> None:
         self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
         if self.reporter:
-            score = self.reporter.evaluate()
-            if score is not None:
+            means, metric = self.reporter.evaluate(), self.config.eval.metric
+            if (score := means.get(metric if metric == "return" else label(metric))) is not None:
                 self.saver.keep_if_best(score)
                 self.reached_return = (goal := self.config.eval.stop_at_return) is not None and score >= goal
-            self.reporter.report(score, self.batches, last=bool(self.finished))
+            self.callback(self.schedule.policy_step, self.reporter.report(means, self.batches, bool(self.finished)))
         if self.config.eval.every:
             self.reached_return = self.ranks.share(self.reached_return)[0]
+            self.agree([])
+        elif self.callback.stop and self.ranks.count == 1:  # other ranks hear of it after the next tick
             self.agree([])
 
     def save(self, finished: str | None = None) -> None:
@@ -118,6 +124,7 @@ class Loop:
     def agree(self, finished: list[FinishedEpisode]) -> list[list[FinishedEpisode]]:
         """Settle with the other ranks whether to stop or save, and exchange finished episodes."""
         reason = Interrupted(self.signals.received) if self.signals.received else self.collector.envs.fatal
+        reason = reason or (None if self.finished else self.callback.stop)
         reasons, overdue, episodes = zip(*self.ranks.share((reason, self.saver.overdue, finished)), strict=True)
         self.stop, self.save_overdue = next(filter(None, reasons), None), any(overdue)
         return list(episodes)

@@ -27,6 +27,8 @@ class Pace:
     @classmethod
     def of(cls, config: Config, ranks: int) -> Self:
         algo = config.algo
+        if config.data.offline:
+            return cls(algo.total_steps, dry_run=config.dry_run)
         return cls(
             algo.total_steps,
             config.env.num_envs,
@@ -35,7 +37,7 @@ class Pace:
             algo.learning_starts,
             algo.per_rank_pretrain_steps,
             algo.window,
-            algo.random_prefill and config.checkpoint.init_from is None,
+            algo.random_prefill and not config.checkpoint.loads_an_actor,
             config.dry_run,
         )
 

@@ -5,7 +5,7 @@ import threading
 from typing import Any, Self
 
 from sheeprl.envs.pool.patience import Patience
-from sheeprl.processes import STOP_SIGNALS
+from sheeprl.processes import STOP_SIGNALS, OwnHandler
 
 SECONDS_TO_WAIT_FOR_AN_ENV = 10  # of the 30 that schedulers give before they kill
 
@@ -22,7 +22,7 @@ class StopSignals:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             numbers = [number for number in STOP_SIGNALS if not _under_nohup(number)]
-            self._previous = {number: signal.signal(number, self._handle) for number in numbers}
+            self._previous = {number: signal.signal(number, OwnHandler(self._handle)) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:

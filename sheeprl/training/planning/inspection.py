@@ -45,7 +45,9 @@ def require_whole_logs(found: Found) -> None:
     run, saved = RunFolder.around(found.path), found.checkpoint["ranks"][0]["journal"]
     if run is None:
         return
-    if damage := episode_log.find_damage(run.path, saved["episodes_bytes"], saved["episodes_crc32"]):
+    if damage := episode_log.find_damage(
+        run.path, saved["episodes_bytes"], saved["episodes_crc32"], saved.get("info_keys", [])
+    ):
         raise UserError(f"{damage}. Put it back as it was, or go on in a new folder with another run_name.")
     if (run.path / "metrics.csv").exists():
         read_csv(run.path / "metrics.csv")

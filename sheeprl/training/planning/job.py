@@ -1,13 +1,14 @@
 """A job: a valid config, and where the run starts from."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from sheeprl.config.interpolation import as_literal, resolve, resolve_key
-from sheeprl.config.schema import Config
+from sheeprl.config.interpolation import as_literal
+from sheeprl.config.schema import FACTORY, Config
+from sheeprl.config.sources import config_of, for_evaluation
 from sheeprl.config.tree import Tree, put
-from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
 from sheeprl.runs.folder import RunFolder
 
@@ -29,12 +30,25 @@ class Resume:
 class Job:
     config: Config
     source: Tree  # the config with its interpolations, which a later resume merges into
+    evaluation: Config  # with `eval.env` applied
     resume: Resume | None = None
 
     @classmethod
     def of(cls, source: Tree) -> Self:
-        put(source, "run_name", as_literal(resolve_key(source, "run_name")))  # it holds the time
-        return cls(validate(Config, resolve(source)), source)
+        config = config_of(source)
+        put(source, "run_name", as_literal(config.run_name))  # it holds the time
+        if config.data.source:  # a resume may be typed in another folder
+            paths = {name: Path(name).expanduser() for name in config.data.source}
+            names = [str(paths[name].absolute()) if paths[name].exists() else name for name in config.data.source]
+            put(source, "data.source", as_literal(names))
+            config = config_of(source)
+        return cls(config, source, for_evaluation(source, config))
+
+    def with_factory(self, factory: Callable[..., Any] | None) -> Self:
+        """`eval.env` may name a target of its own."""
+        same = self.evaluation.env.wrapper["_target_"] == FACTORY
+        evaluation = self.evaluation.with_factory(factory) if same else self.evaluation
+        return replace(self, config=self.config.with_factory(factory), evaluation=evaluation)
 
     def set_aside(self) -> Self:
         """For a dry run, which must neither change an existing run nor pass for its newest version."""

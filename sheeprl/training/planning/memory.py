@@ -21,7 +21,7 @@ _BYTES_PER_ENV = {True: 5_000, False: 20_000_000}  # by env.sync_env
 _BYTES_PER_RANK = 150_000_000
 _MLPS = ("world_model.reward_model", "world_model.discount_model", "actor", "critic")
 # A large but usual value of each kind of key. The key that is farthest beyond its own is the one to name.
-_USUAL = {"units": 1024, "layers": 5, "state_size": 8192, "hidden_size": 1024, "bins": 255, "multiplier": 96}
+_USUAL = {"units": 1024, "layers": 5, "state_size": 8192, "hidden_size": 1024, "bins": 255, "multiplier": 96, ".n": 8}
 _USUAL |= {"batch_size": 16, "length": 64, "context": 64, "horizon": 15, "stochastic_size": 32, "discrete_size": 64}
 
 
@@ -72,6 +72,10 @@ def _model_needs(job: Job) -> Iterator[Need]:
     yield Need(algo.window * (_BYTES_PER_STEP + 4 * h * algo.per_rank_batch_size), (*batch, "algo.replay_context"))
     for key in (key for key in values if re.search(r"\.hidden_size$|recurrent_model\.dense_units", key)):
         yield Need(values[key] * (_BYTES_PER_WEIGHT * z + 8 * rows), (key, *state, *batch))
+    if ensemble := algo.ensembles:
+        weights = ensemble.n * ensemble.dense_units * (1 + (ensemble.mlp_layers - 1) * ensemble.dense_units)
+        own = _keys("ensembles", "n", "dense_units", "mlp_layers")
+        yield Need(_BYTES_PER_WEIGHT * weights + 8 * rows * ensemble.n * ensemble.dense_units, own)
     for name in _MLPS:
         units, layers, bins = (values.get(key, 1) for key in _keys(name, "dense_units", "mlp_layers", "bins"))
         own = tuple(key for key in _keys(name, "dense_units", "mlp_layers", "bins") if key in values)

@@ -13,6 +13,8 @@ from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, get, put
 from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
+from sheeprl.original.importing import refusal_to_resume
+from sheeprl.runs.checkpoint import Foreign
 from sheeprl.runs.folder import RunFolder, named_run, versions
 from sheeprl.runs.lock import Busy, RunLocks
 from sheeprl.runs.lookup import Found, find, run_at
@@ -29,7 +31,10 @@ def prepare_resume(typed: Overrides, composed: Tree, locks: RunLocks | None) -> 
     if path is None:
         return None
     replay = ReplayCheck(typed)
-    found, obstacle = _find_locked(path, replay, locks)
+    try:
+        found, obstacle = _find_locked(path, replay, locks)
+    except Foreign as foreign:
+        raise refusal_to_resume(foreign.path) from None
     saved = validate(Config, found.checkpoint["config"])
     job = _merged_job(found, saved, typed, composed)
     _refuse_finished(found, saved, job.config)
@@ -56,7 +61,7 @@ def _find_locked(path: Path, check: ReplayCheck, locks: RunLocks | None) -> tupl
             return found, None
     run, obstacle = run_at(path), None
     try:
-        if run and run.checkpoints():
+        if run and (run.path / "episodes.csv").exists() and run.checkpoints():  # not a run of the original
             locks.acquire(run)
     except (Busy, OSError) as error:
         obstacle = error
@@ -70,9 +75,11 @@ def _may_follow_another_rank() -> bool:
 def _merged_job(found: Found, saved: Config, typed: Overrides, composed: Tree) -> Job:
     source = without_environment(found.checkpoint["config_source"], found.checkpoint["config"])
     put(source, "checkpoint.refill_replay", False)
+    put(source, "data.accept_changes", False)
     source = merge.merge(source, typed, composed)
-    put(source, "checkpoint.resume_from", None)
-    put(source, "checkpoint.init_from", None)
+    for key in ("resume_from", "init_from", "init_parts", "exploration_ckpt_path"):
+        put(source, f"checkpoint.{key}", None)
+    put(source, "buffer.load_from_exploration", False)
     job = Job.of(source)
     merge.refuse_fixed_changes(saved, job.config)
     merge.report_unapplied_presets(typed, composed, source, job.config)

@@ -1,7 +1,5 @@
 """Opening a run's folder, and putting what a checkpoint holds back into the run's parts."""
 
-import logging
-
 from sheeprl.algos import Agent
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
@@ -9,11 +7,8 @@ from sheeprl.runs import checkpoint
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import RunFolder, named_run, new_version
 from sheeprl.runs.lock import RunLocks
-from sheeprl.runs.lookup import find
 from sheeprl.training.planning.job import Job, Resume
 from sheeprl.training.saving.state import RunState
-
-log = logging.getLogger(__name__)
 
 
 def take_checkpoint(resume: Resume) -> Checkpoint:
@@ -50,20 +45,6 @@ def restore_rank(state: RunState, resume: Resume, saved: Checkpoint, rank: int) 
     for name, part in state.parts.items():
         if name in own:
             part.load_state_dict(own[name])
-
-
-def load_weights(agent: Agent, path: str) -> None:
-    found = find(path)
-    ours = {name: tuple(weight.shape) for name, weight in agent.networks.weights().items()}
-    theirs = {name: tuple(weight.shape) for name, weight in found.checkpoint["agent"].items()}
-    for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
-            raise UserError(
-                f"checkpoint.init_from={path} does not fit this agent: {name} is {theirs.get(name)} there and "
-                f"{ours.get(name)} here. Use the same algo, sizes and spaces as that run."
-            )
-    agent.networks.load_weights(found.checkpoint["agent"])
-    log.info("Starting from the weights of %s", found.path)
 
 
 def _best_step(run: RunFolder) -> float:

@@ -48,9 +48,10 @@ class Saver:
         self.saved_at, self.newest = time.monotonic(), path
 
     def keep_if_best(self, score: float) -> None:
-        path = self.folder.best_checkpoint
+        path, metric = self.folder.best_checkpoint, self.job.config.eval.metric
         try:
-            if checkpoint.read_verified(path)["score"] >= score:
+            best = checkpoint.read_verified(path)
+            if best["config"]["eval"].get("metric", "return") == metric and best["score"] >= score:
                 return
         except UserError:  # there is none yet, or it is damaged
             pass

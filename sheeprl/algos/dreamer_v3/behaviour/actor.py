@@ -57,8 +57,8 @@ class Actor(Head):
             mean, std = self.normal(*source[:, choices.classes :].chunk(2, -1))
             samples.append(mean if noise is None else mean + std * noise[:, choices.count :])
             actions.append(self.bounded(samples[-1]))
-        legal = output.new_zeros(len(output), 0, dtype=torch.bool) if legal is None else legal
-        return torch.cat(actions, -1), Decision(output, legal, torch.cat(samples, -1).detach())
+        legal = output.detach()[:, :0] if legal is None else legal
+        return _joined(actions), Decision(output, legal, _joined(samples).detach())
 
     def log_prob_and_entropy(self, decision: Decision) -> tuple[Tensor, Tensor]:
         """Both [N], summed over the action's parts."""
@@ -73,6 +73,15 @@ class Actor(Head):
             log_prob = log_prob - (0.5 * noise.square() + log_scale).sum(-1)
             entropy = entropy + (log_scale + 0.5).sum(-1) + self.entropy_of_bounding(mean, std, noise.detach())
         return log_prob, entropy
+
+    def error(self, state: State, legal: Tensor | None, action: Tensor) -> Tensor:
+        """[N]: how far it is from taking these actions. Cross entropy for choices, and squared error for numbers."""
+        output, choices = self(state.detach()), self.choices
+        mean, _ = self.normal(*output[:, choices.classes :].tensor_split(2, -1))
+        error = (self.bounded(mean) - action[:, choices.classes :]).square().sum(-1)
+        if not choices.count:
+            return error
+        return error - choices.log_prob(choices.probabilities(output, self.config.unimix, legal), action)
 
     def entropy_share(self, entropy: Tensor, legal: Tensor) -> Tensor:
         """A mean entropy over a uniform policy's. A continuous action counts as a choice among a few equal bins."""
@@ -91,6 +100,10 @@ class Actor(Head):
 
     def entropy_of_bounding(self, mean: Tensor, std: Tensor, noise: Tensor) -> Tensor | float:
         return 0.0
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
 class SquashedActor(Actor):

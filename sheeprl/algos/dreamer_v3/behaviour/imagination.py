@@ -16,31 +16,29 @@ Reward = Callable[[Sequence[State], Sequence[Tensor]], Tensor]  # H + 1 states a
 
 class Rollout(NamedTuple):
     states: list[State]  # H + 1, of N rows each
-    actions: list[Tensor]  # H
+    actions: Sequence[Tensor]  # H
     decisions: Decision  # of H x N rows
 
 
 class Imagination:
-    """The world as one actor-critic sees it. If `differentiable`, gradients flow back through the dynamics."""
+    """The world as an actor sees it. If `differentiable`, gradients flow back through the dynamics."""
 
-    def __init__(self, model: WorldModel, reward: Reward, differentiable: bool, through_continues: bool) -> None:
-        self.model, self.reward, self.differentiable = model, reward, differentiable
+    def __init__(self, model: WorldModel, differentiable: bool, through_continues: bool) -> None:
+        self.model, self.differentiable = model, differentiable
         self.through_continues = differentiable and through_continues
 
     def step(
         self, actor: Actor, state: State, action_noise: Tensor, latent_noise: Tensor
-    ) -> tuple[State, Tensor, Decision]:
+    ) -> tuple[State, tuple[Tensor, Decision]]:
         legal = self.model.legal.predict(state) if self.model.legal else None
         action, decision = actor.decide(state, legal, action_noise, self.differentiable)
         with torch.set_grad_enabled(self.differentiable):
-            return self.model.imagine_step(state, action, latent_noise), action, decision
+            return self.model.imagine_step(state, action, latent_noise), (action, decision)
 
-    def rewards_and_discounts(self, rollout: Rollout, is_terminal: Tensor) -> tuple[Tensor, Tensor]:
-        """[H, N] for steps 1 to H, and [H + 1, N] for steps 0 to H."""
-        with torch.set_grad_enabled(self.differentiable):
-            rewards = self.reward(rollout.states, rollout.actions)
+    def discounts(self, rollout: Rollout, is_terminal: Tensor) -> Tensor:
+        """[H + 1, N], for steps 0 to H."""
         with torch.set_grad_enabled(self.through_continues):
-            return rewards, self.model.continues.discounts(rollout.states, is_terminal)
+            return self.model.continues.discounts(rollout.states, is_terminal)
 
 
 @contextmanager

@@ -101,6 +101,21 @@ class CarryingWorldModel(WorldModel):
     def observation_loss(self, observed: Observed) -> Tensor:
         return super().observation_loss(observed) + self.next_vector.loss(observed.states, observed.rows)
 
+    def situation(self, states: State) -> Tensor:
+        """Without images it is x alone, since h would make a known place new for each new way of getting there."""
+        assert states.x is not None
+        return torch.cat([super().situation(states), states.x], -1) if self.encoder.image else states.x
+
+    def outcome(self, observed: Observed) -> Tensor:
+        """How x changed. Without images z is left out, as it holds only what was chance."""
+        rows, numbers = observed.rows, self.next_vector.numbers
+        change = [rows["vector"][:, :numbers], rows["x"][:, numbers:]]
+        return torch.cat([*change, super().outcome(observed)] if self.encoder.image else change, -1)
+
+    def situation_and_outcome_sizes(self) -> tuple[int, int]:
+        situation, outcome = super().situation_and_outcome_sizes() if self.encoder.image else (0, 0)
+        return situation + self.rssm.size.x, outcome + self.rssm.size.x
+
     def predict(self, states: State) -> Tensors:
         assert states.x is not None
         return super().predict(states) | self.vectors.restored(states.x)

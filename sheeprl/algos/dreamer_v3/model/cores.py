@@ -9,12 +9,9 @@ from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3.state import StateSize
 from sheeprl.nn.factory import LayerFactory
+from sheeprl.nn.gru import gate
 from sheeprl.nn.linear import OneHotLinear
-from sheeprl.nn.shortcuts.functions import tanh
-
-
-def gate(h: Tensor, reset: Tensor, candidate: Tensor, update: Tensor) -> Tensor:
-    return torch.lerp(h, tanh(reset.sigmoid() * candidate), (update - 1).sigmoid_())
+from sheeprl.nn.shortcuts import block_diagonal
 
 
 class Core(nn.Module):
@@ -35,7 +32,7 @@ class DenseCore(Core):
 
     def forward(self, h: Tensor, latent: Tensor, action: Tensor) -> Tensor:
         x = self.activate(latent + action)
-        return gate(h, *self.norm(self.gates(torch.cat([h, x], -1))).float().chunk(3, -1))
+        return gate(h, self.norm(self.gates(torch.cat([h, x], -1))).float())
 
 
 class BlockCore(Core):
@@ -57,5 +54,9 @@ class BlockCore(Core):
 
     def forward(self, h: Tensor, latent: Tensor, action: Tensor) -> Tensor:
         summary = torch.cat([self.recurrent(h), self.activate_latent(latent), action], -1)
+        if block_diagonal.pays_for(h) and self.gates.bias is not None:
+            x = self.from_summary(summary, plus=self.from_slices.bias)
+            x = self.activate(block_diagonal.add_product_(x, h, self.from_slices.weight))
+            return block_diagonal.gated(h, x, self.gates.weight, self.gates.bias)
         x = self.activate(self.from_summary(summary, plus=self.from_slices(h).flatten(1)))
-        return gate(h.view(len(h), self.blocks, -1), *self.gates(x).float().chunk(3, -1)).flatten(1)
+        return gate(h.unflatten(1, (self.blocks, -1)), self.gates(x).float()).flatten(1)

@@ -43,6 +43,10 @@ class ContinueHead(Head):
     def loss(self, states: State, is_terminal: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(self(states).squeeze(-1), self.target(is_terminal))
 
+    def probability(self, state: State) -> Tensor:
+        """That the episode goes on."""
+        return self(state).squeeze(-1).sigmoid()
+
     def predict(self, state: State) -> Tensor:
         logit = self(state).squeeze(-1)
         return logit.sigmoid() if self.as_probability else (logit > 0).float()
@@ -58,6 +62,9 @@ class DiscountHead(ContinueHead):
 
     def target(self, is_terminal: Tensor) -> Tensor:
         return self.gamma * ~is_terminal
+
+    def probability(self, state: State) -> Tensor:
+        return (super().probability(state) / self.gamma).clamp(max=1)
 
     def discounts(self, states: Sequence[State], is_terminal: Tensor) -> Tensor:
         return over_steps(self.predict, states).view(len(states), -1)

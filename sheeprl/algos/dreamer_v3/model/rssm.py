@@ -1,5 +1,7 @@
 """The recurrent state-space model: states from observations, or from imagination."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -8,10 +10,19 @@ from sheeprl.algos.dreamer_v3.state import State, StateSize, concatenate
 from sheeprl.config.algo import WorldModelConfig
 from sheeprl.nn.categorical import mixed_softmax
 from sheeprl.nn.factory import LayerFactory
+from sheeprl.nn.gru import restarted
 from sheeprl.nn.one_hot import OneHot, sample_one_hot
 from sheeprl.nn.steps import Scan
 
 Initial = tuple[Tensor, Tensor]  # h, and the core's projection of z, that start an episode
+
+
+class Restart(NamedTuple):
+    """Per row: 0 and the initial state where an episode starts, and elsewhere 1 and zeros."""
+
+    keep: Tensor
+    h: Tensor
+    latent: Tensor
 
 
 class ZeroStart(nn.Module):
@@ -74,15 +85,20 @@ class RSSM(nn.Module):
         h = self.core(state.h, self.core.latent(state.z), self.core.action(action))
         return State(h, sample_one_hot(self.prior(h), noise))
 
-    def recur(self, state: State, action: Tensor, is_first: Tensor, initial: Initial) -> Tensor:
-        """The next h, from the projected action. Where `is_first` [N, 1], the initial state stands in for `state`."""
-        h = torch.where(is_first, initial[0], state.h)
-        return self.core(h, torch.where(is_first, initial[1], self.core.latent(state.z)), action)
+    def restart(self, is_first: Tensor) -> Restart:
+        """For [N, 1] flags."""
+        h, latent = self.start(self)
+        return Restart((~is_first).float(), is_first * h, is_first * latent)
+
+    def recur(self, state: State, action: Tensor, restart: Restart) -> Tensor:
+        """The next h, from the projected action. At an episode's first row the initial state stands in for `state`."""
+        h = restarted(state.h, restart.keep, restart.h)
+        return self.core(h, restarted(self.core.latent(state.z), restart.keep, restart.latent), action)
 
     def observe_step(
-        self, state: State, action: Tensor, is_first: Tensor, initial: Initial, evidence: Tensor, noise: Tensor | None
+        self, state: State, action: Tensor, restart: Restart, evidence: Tensor, noise: Tensor | None
     ) -> tuple[State, Tensor]:
-        h = self.recur(state, action, is_first, initial)
+        h = self.recur(state, action, restart)
         probs = self.posterior(h, evidence)
         return State(h, sample_one_hot(probs, noise)), probs
 
@@ -94,14 +110,14 @@ class RSSM(nn.Module):
         embedding [T x B, E], action [T, B, A], is_first [T, B], noise [T, B, S]. Without a state from `before`, the
         first row starts afresh. Whatever does not depend on h is computed for all T at once.
         """
-        steps, batch = is_first.shape
+        batch = is_first.shape[1]
         if before is None:
             is_first = torch.cat([torch.ones_like(is_first[:1]), is_first[1:]])
             before = self.blank(batch)
-        is_first = is_first.unsqueeze(-1)
-        actions = self.core.action((action * ~is_first).flatten(0, 1)).split(batch)
+        is_first = is_first.reshape(-1, 1)
+        actions = self.core.action(action.flatten(0, 1) * ~is_first).split(batch)
         evidence = self.posterior_from_embedding(embedding)
-        inputs = (actions, is_first.unbind(), [self.start(self)] * steps)
+        inputs = (actions, list(map(Restart, *(part.split(batch) for part in self.restart(is_first)))))
         if self.posterior_from_h is None:
             probs = self.posterior(None, evidence)
             z = sample_one_hot(probs, noise.flatten(0, 1))
@@ -122,11 +138,9 @@ class RSSM(nn.Module):
         probs = self.zeros(rows, size.latents, size.classes).requires_grad_(grad)
         return State(self.zeros(rows, size.h).requires_grad_(grad), sample_one_hot(probs, None))
 
-    def _given_step(
-        self, state: State, action: Tensor, is_first: Tensor, initial: Initial, z: OneHot
-    ) -> tuple[State, Tensor]:
+    def _given_step(self, state: State, action: Tensor, restart: Restart, z: OneHot) -> tuple[State, Tensor]:
         """For the decoupled posterior, whose z is known before the scan."""
-        h = self.recur(state, action, is_first, initial)
+        h = self.recur(state, action, restart)
         return State(h, z), h
 
     def _probabilities(self, logits: Tensor) -> Tensor:

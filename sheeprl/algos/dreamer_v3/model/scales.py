@@ -102,6 +102,9 @@ class Rewards(nn.Module):
     def forward(self, reward: Tensor) -> Tensor:
         return reward
 
+    def restored(self, reward: Tensor) -> Tensor:
+        return reward
+
     def update(self, batch: Tensors, ranks: Ranks) -> None:
         """Learn the scale from [T, B] rows."""
 
@@ -121,6 +124,9 @@ class ScaledRewards(Rewards):
 
     def forward(self, reward: Tensor) -> Tensor:
         return (reward * inverse(self.size()).unsqueeze(0)).float()
+
+    def restored(self, reward: Tensor) -> Tensor:
+        return reward * self.size().float()
 
     def update(self, batch: Tensors, ranks: Ranks) -> None:
         self.square.update(batch["reward"].double().square().mean(), ranks)

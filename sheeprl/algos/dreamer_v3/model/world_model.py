@@ -78,13 +78,9 @@ class WorldModel(Part):
         """The state after one more row of each env."""
         row = row | flat_rows(self.inputs({key: value.unsqueeze(0) for key, value in row.items()}, state))
         rssm, is_first = self.rssm, row["is_first"].unsqueeze(-1)
-        control, evidence = (
-            rssm.core.action(row["control"] * ~is_first),
-            rssm.posterior_from_embedding(self.encoder(row)),
-        )
-        return rssm.observe_step(state, control, is_first, rssm.start(rssm), evidence, noise)[0]._replace(
-            x=row.get("x")
-        )
+        control = rssm.core.action(row["control"] * ~is_first)
+        evidence = rssm.posterior_from_embedding(self.encoder(row))
+        return rssm.observe_step(state, control, rssm.restart(is_first), evidence, noise)[0]._replace(x=row.get("x"))
 
     def observe(self, batch: Tensors, noise: Tensor, before: State | None = None) -> Observed:
         batch = batch | self.inputs(batch, before)
@@ -120,6 +116,17 @@ class WorldModel(Part):
         """The task's reward: [H, N], for reaching each state after the first."""
         return over_steps(self.reward.predict, states[1:], len(self.reward.two_hot.bins)).view(len(actions), -1)
 
+    def situation(self, states: State) -> Tensor:
+        """What an ensemble is told of states."""
+        return states.features()
+
+    def outcome(self, observed: Observed) -> Tensor:
+        """What an ensemble predicts of the step that led to each row."""
+        return observed.states.z.to_dense()
+
+    def situation_and_outcome_sizes(self) -> tuple[int, int]:
+        return self.rssm.size.h + self.rssm.size.z, self.rssm.size.z
+
     def losses(self, observed: Observed, noise: Tensors, ranks: Ranks) -> Losses:
         states, rows = observed.states, observed.rows
         loss, metrics = self.add_state_losses(self.observation_loss(observed), states, observed.posterior, rows)
@@ -132,8 +139,9 @@ class WorldModel(Part):
         self, observation: Tensor, states: State, posterior: Tensor, rows: Tensors
     ) -> tuple[Tensor, Tensors]:
         weights, prior = self.weights, self.rssm.prior(states.h)
-        reward = self.reward.loss(self.reward(states), rows["reward"].unsqueeze(-1)).mean()
-        continues = self.continues.loss(states, rows["is_terminal"])
+        for_task = states.detach() if self.config.detach_task_heads else states
+        reward = self.reward.loss(self.reward(for_task), rows["reward"].unsqueeze(-1)).mean()
+        continues = self.continues.loss(for_task, rows["is_terminal"])
         kl_loss, kl = balanced_kl(posterior, prior, weights)
         loss = weights.observation * observation + weights.reward * reward + weights.continues * continues + kl_loss
         if self.legal:

@@ -1,0 +1,7 @@
+defaults:
+  - default
+  - _self_
+
+accelerator: cuda
+devices: auto
+strategy: ddp

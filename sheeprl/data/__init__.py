@@ -1,0 +1,1 @@
+"""Recorded episodes: where they come from, where they go, and how they become rows."""

@@ -1,0 +1,1 @@
+"""Envs that are one batched `gymnasium.vector.VectorEnv`. Nothing here loops over them."""

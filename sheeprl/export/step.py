@@ -1,0 +1,90 @@
+"""The whole acting step as one module: the codec, in torch, around the networks."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sheeprl.envs.codec import images
+from sheeprl.envs.codec.actions import ActionPart
+from sheeprl.envs.codec.codec import ActionMask
+from sheeprl.envs.codec.fields import ImageField, VectorField
+from sheeprl.envs.codec.spaces import Place
+from sheeprl.envs.rows import observation_key
+from sheeprl.export import ports
+from sheeprl.policy import Player
+
+
+class ActingStep(nn.Module):
+    """Its state is one vector per env: the networks' memory, and then the last action."""
+
+    def __init__(self, player: Player) -> None:
+        super().__init__()
+        self.networks, self.codec = player.networks, player.codec
+        self.sizes = {name: x.shape[1] for name, x in player.networks.initial_memory(1).items()}
+        self.sizes["action"] = self.codec.actions.size
+        self.state_size = sum(self.sizes.values())
+        self.inputs, self.outputs = (side(self.codec, self.state_size) for side in (ports.inputs, ports.outputs))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        *parts, state, reset = inputs
+        raw, codec = {port.place: part for port, part in zip(self.inputs, parts, strict=False)}, self.codec
+        memory = dict(zip(self.sizes, state.split_with_sizes(list(self.sizes.values()), 1), strict=True))
+        row = {"action": memory.pop("action"), "is_first": reset}
+        row |= {observation_key(field.key): _image(field, raw[field.place]) for field in codec.images}
+        row |= {observation_key(field.key): _vector(field, raw[field.place]) for field in codec.vectors}
+        row |= {"legal": _legal(codec.mask, raw)} if codec.mask else {}
+        action, memory = self.networks.act(memory, row, None)
+        *choices, numbers = action.split_with_sizes([*codec.actions.counts, codec.actions.continuous], 1)
+        columns = {
+            "box": [numbers[:, index] for index in range(codec.actions.continuous)],
+            "choice": [choice.argmax(1) for choice in choices],
+        }
+        return *(_action(part, columns) for part in codec.actions.parts), torch.cat([*memory.values(), action], 1)
+
+
+def _vector(field: VectorField, raw: Tensor) -> Tensor:
+    values = raw.unsqueeze(-1).flatten(1)
+    if not field.counts:
+        return values
+    element = torch.tensor([index for index, count in enumerate(field.counts) for _ in range(count)])
+    meanings = [
+        start + offset for start, count in zip(field.starts, field.counts, strict=True) for offset in range(count)
+    ]
+    return (values.index_select(1, element) == torch.tensor(meanings)).float()
+
+
+def _image(field: ImageField, raw: Tensor) -> Tensor:
+    """[envs, side, side, channels], in whole numbers from 0 to 255."""
+    pixels, layout = raw.float(), "B" + field.layout
+    if raw.dtype != torch.uint8:
+        pixels = ((pixels - field.black) * (255 / (field.white - field.black))).round().clamp(0, 255)
+    for missing in (name for name in "NC" if name not in layout):
+        pixels, layout = pixels.unsqueeze(-1), layout + missing
+    pixels = pixels.permute([layout.index(axis) for axis in "BHWNC"])
+    if field.grayscale and pixels.shape[-1] == 3:
+        pixels = (pixels * torch.tensor(images.LUMA.tolist())).sum(-1, keepdim=True).round()
+    pixels, size = pixels.flatten(3), (pixels.shape[1], pixels.shape[2])
+    for axis in (axis for axis in (2, 1) if size[axis - 1] != field.side):
+        weights = torch.from_numpy(images.resizing_weights(size, axis - 1, field.side))
+        pixels = (pixels.transpose(axis, 3).double() @ weights + 0.5).int().float().transpose(axis, 3)
+    return pixels.to(torch.uint8)
+
+
+def _legal(mask: ActionMask, raw: dict[Place, Tensor]) -> Tensor:
+    entries = torch.cat([raw[field.place].unsqueeze(-1).flatten(1) != 0 for field in mask.fields], 1)
+    positions = torch.tensor(mask.positions)
+    return entries.index_select(1, positions.clamp(min=0)) | (positions < 0)
+
+
+def _action(part: ActionPart, columns: dict[str, list[Tensor]]) -> Tensor:
+    """Takes this part's share of the columns."""
+    own = columns["box" if part.kind == "box" else "choice"]
+    values = torch.stack([own.pop(0) for _ in part.low], 1)
+    if part.kind == "box":
+        low, high = (torch.tensor(bound, dtype=torch.float64) for bound in (part.low, part.high))
+        share = (values.clamp(-1, 1).double() + 1) / 2
+        values = ((1 - share) * low + share * high).maximum(low).minimum(high)
+        values = values if np.dtype(part.dtype).kind == "f" else values.round()
+    else:
+        values = values + torch.tensor(part.low)
+    return values.to(getattr(torch, part.dtype)).reshape(-1, *part.shape)

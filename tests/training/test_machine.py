@@ -1,0 +1,161 @@
+"""How a run uses its machine: threads, imports, torch's settings, waiting for the device, and a GPU that is no use."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from functools import partial
+
+import pytest
+import torch
+
+from benchmarks import gpu_check
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.envs.codec import Codec
+from sheeprl.envs.pool.pool import EnvPool
+from sheeprl.nn import gpu
+from sheeprl.training.launching.settings import fit_threads, torch_settings
+from sheeprl.training.loop import collector, skipped
+from tests.support import tiny
+
+LARGE_BATCH = ["algo.per_rank_batch_size=16", "algo.per_rank_sequence_length=64"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "observation", "parameters", "threads"),
+    [
+        ("auto", tiny.VECTOR, 160_000, 1),
+        ("auto", tiny.VECTOR, 700_000, 4),
+        ("auto", tiny.IMAGE, 160_000, 2),
+        ("auto", tiny.VECTOR, 10_000_000, 6),
+        ("null", tiny.VECTOR, 160_000, 6),
+        ("3", tiny.VECTOR, 160_000, 3),
+    ],
+)
+def test_threads_follow_the_size_of_the_work_unless_they_are_typed(typed, observation, parameters, threads):
+    config = tiny.config(*LARGE_BATCH, f"num_threads={typed}")
+    with torch_settings(config, cores=6):
+        fit_threads(config, Codec.of(observation, tiny.ACTIONS["binary"], config), parameters)
+        assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 1
+
+
+def test_a_small_run_takes_one_thread_by_default(command):
+    assert "1 thread\n" in command("exp=dreamer_v3_small", "dry_run=True", "algo.run_test=False").out
+
+
+@pytest.mark.parametrize(
+    ("own", "spins"), [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)]
+)
+def test_the_command_lets_waiting_threads_sleep_unless_the_user_has_chosen(own, spins, command, monkeypatch):
+    monkeypatch.setattr(os, "environ", own.copy())
+    command("--help")
+    assert os.environ.get("GOMP_SPINCOUNT") == spins
+
+
+def python(code):
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, capture_output=True)
+
+
+@pytest.mark.slow
+def test_a_run_imports_nothing_heavy_that_it_does_not_use():
+    python(f"""
+        import sys, sheeprl.cli
+        assert "torch" not in sys.modules  # or it would have read how its threads wait
+        for arguments in {[tiny.arguments("algo.capture_graph=True", recipe=name) for name in tiny.RECIPES]}:
+            sheeprl.train([f"checkpoint.resume_from={{sheeprl.train(arguments)}}", "algo.total_steps=64"])
+        assert not {{"lightning", "torch._dynamo", "matplotlib", "scipy", "sympy", "av"}} & sys.modules.keys()
+    """)
+
+
+@pytest.mark.parametrize("callers", [None, "matmul", "conv"])
+def test_highest_precision_holds_for_convolutions_too_and_a_callers_own_comes_back(callers, request):
+    backends = {"matmul": torch.backends.cuda.matmul, "conv": torch.backends.cudnn.conv}
+    if own := backends.get(callers):
+        request.addfinalizer(partial(setattr, own, "fp32_precision", own.fp32_precision))
+        own.fp32_precision = "tf32" if callers == "matmul" else "ieee"
+    before = [backend.fp32_precision for backend in backends.values()]
+    with torch_settings(tiny.config("float32_matmul_precision=highest"), cores=1):
+        assert [backend.fp32_precision for backend in backends.values()] == ["ieee", "ieee"]
+    with torch_settings(tiny.config(), cores=1):
+        assert torch.get_float32_matmul_precision() == "high"
+    assert [backend.fp32_precision for backend in backends.values()] == before
+
+
+@pytest.mark.parametrize(
+    ("overlap", "tick"), [(True, "act update update wait step"), (False, "update update act wait step")]
+)
+def test_a_tick_waits_once_and_with_overlap_never_for_its_own_updates(overlap, tick, monkeypatch):
+    """A device works in order, so to wait for a copy is to wait for all that was started before it."""
+    events, lags = [], []
+
+    def noting(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: events.append(name) or function(*args))
+
+    def fetch(tensor, name="wait"):
+        started, copy = events.count("update"), tensor.clone()
+        return lambda: (lags.append(events.count("update") - started), events.append(name), copy.numpy())[-1]
+
+    noting(DreamerAgent, "act"), noting(DreamerAgent, "update"), noting(EnvPool, "step")
+    monkeypatch.setattr(collector, "fetch", fetch)
+    monkeypatch.setattr(skipped, "fetch", lambda tensor: fetch(tensor, "counts"))
+    noting(torch.Tensor, "item"), noting(torch.Tensor, "tolist")
+    tiny.train(
+        f"algo.overlap_envs={overlap}", "algo.replay_ratio=1", "algo.total_steps=30", "checkpoint.save_last=False"
+    )
+    assert " ".join(event for event in events if event != "counts").count(tick) == 4
+    assert lags[1:] == ([2, 2] if overlap else [2, 0]) * 4 + [2]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver_works", "cause"),
+    [(None, False, "built without CUDA"), ("13.0", False, "driver 470.82.01"), ("13.0", True, "sm_75, sm_120")],
+)
+def test_a_gpu_that_torch_cannot_use_is_named_with_the_cause(cuda, driver_works, cause, monkeypatch, tmp_path, caplog):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GeForce GTX 1080, 470.82.01'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: driver_works)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (6, 1))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_120"])
+    with pytest.raises(ValueError, match=f"{cause}.* Use key=cpu"):
+        gpu.choose_device("gpu", "key")
+    assert gpu.choose_device("auto", "key") == tiny.CPU and cause in caplog.text and "GTX 1080" in caplog.text
+
+    caplog.clear()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert gpu.choose_device("auto", "key") == tiny.CPU and not caplog.text
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 9))
+    assert gpu.is_usable() == driver_works
+
+
+def test_the_gpu_check_fails_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match=r"Nothing was checked: .* needs a CUDA GPU"):
+        gpu_check.main([])
+
+
+@pytest.mark.slow
+def test_the_gpu_check_gives_a_row_for_each_check_and_fails_if_one_does(capsys):
+    options = ["--accelerator", "cpu", "--modes", "graph", "--precisions", "bf16-mixed", "--tests", "no_such_file.py"]
+    with pytest.raises(SystemExit, match="1"):
+        gpu_check.main([*options, *tiny.NETWORKS, "env.screen_size=32", "algo.total_steps=85"])
+    timed, resumed, tests = capsys.readouterr().out.splitlines()[-3:]
+    assert timed.startswith("| graph, bf16-mixed | ok |") and "ms an update" in timed
+    assert resumed.startswith("| exact resume | ok |") and tests.startswith("| tests | FAILED |")
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "said"),
+    [
+        ("import sys; print('The update is not replayed as a graph', file=sys.stderr)", 60, "as a graph"),
+        ("print('so far so good'); 1 / 0", 60, "ZeroDivisionError"),
+        ("while True: pass", 0.1, "out of time"),
+    ],
+)
+def test_a_fallback_a_crash_or_a_hang_fails_its_row_of_the_gpu_check(code, seconds, said):
+    passed, words = gpu_check.outcome([sys.executable, "-c", code], seconds)
+    assert not passed and said in words
