@@ -11,6 +11,7 @@ from sheeprl.config.presets import Presets
 from sheeprl.envs.pool.stepper import Stepper
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
+from sheeprl.nn.shortcuts import products
 from sheeprl.training.planning.prepare import prepare
 
 
@@ -22,7 +23,7 @@ def peak_gflops(device):
         x = torch.randn(size, size, device=device)
         for _ in range(10):
             started = time.perf_counter()
-            (x @ x)[0, 0].item()
+            products.multiply(x, x)[0, 0].item()
             best = max(best, 2 * size**3 / (time.perf_counter() - started) / 1e9)
     return best
 
@@ -35,7 +36,8 @@ def gflop_per_update(arguments, device):
     rows = (config.algo.window, config.algo.per_rank_batch_size)
     batch = {key: np.zeros(rows + shape, dtype) for key, (dtype, shape) in stepper.codec.row_layout().items()}
     agent = build_agent(config.algo, stepper.codec, Device(torch.device(device)), Ranks(), seed=0)
-    counter = FlopCounterMode(display=False)
+    onednn = {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * x[0] * x[1] * weight[0]}
+    counter = FlopCounterMode(display=False, custom_mapping=onednn if products.SUITS_CPU else None)
     counter.mod_tracker = NoTracker()
     with counter:
         agent.update(batch)

@@ -1,10 +1,10 @@
 """Several MLPs of one shape on one input, each layer of which is a single batched product."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sheeprl.nn.factory import LayerFactory
+from sheeprl.nn.shortcuts import products
 
 
 class EnsembleMLP(nn.Module):
@@ -20,7 +20,7 @@ class EnsembleMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         (first, *weights), (bias, *biases) = self.weights, self.biases
-        x = torch.baddbmm(bias, x.expand(len(first), -1, -1), first)
+        x = products.multiply(x.expand(len(first), -1, -1), first, bias)
         for weight, bias in zip(weights, biases, strict=True):
-            x = torch.baddbmm(bias, self.activation(F.layer_norm(x, x.shape[-1:], eps=1e-3)), weight)
+            x = products.multiply(self.activation(F.layer_norm(x, x.shape[-1:], eps=1e-3)), weight, bias)
         return x.float()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sheeprl.nn.device import product_dtype
 from sheeprl.nn.one_hot import OneHot
-from sheeprl.nn.shortcuts import lookup
+from sheeprl.nn.shortcuts import lookup, products
 from sheeprl.nn.shortcuts.block_diagonal import by_block
 from sheeprl.nn.shortcuts.lookup import IndexedOneHot
 from sheeprl.nn.shortcuts.tape import Tape
@@ -33,10 +33,10 @@ class Linear(nn.Module):
         return self.multiply(x, self.weight if self.cast is None else self.cast, _add(self.bias, plus))
 
     def multiply(self, x: Any, weight: Tensor, plus: Tensor | None) -> Tensor:
-        return x @ weight if plus is None else torch.addmm(plus, x, weight)
+        return products.multiply(x, weight, plus)
 
     def weight_gradient(self, inputs: list[Any], grad: Tensor) -> Tensor:
-        return torch.cat(inputs).T @ grad
+        return products.weight_gradient(torch.cat(inputs), grad)
 
     @contextmanager
     def taped(self, steps: int, rows: int) -> Iterator[None]:
@@ -70,12 +70,11 @@ class BlockLinear(Linear):
     """
 
     def multiply(self, x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:
-        x = by_block(x, weight)
-        product = torch.bmm(x, weight) if plus is None else torch.baddbmm(by_block(plus, weight), x, weight)
-        return product.transpose(0, 1)
+        plus = None if plus is None else by_block(plus, weight)
+        return products.multiply(by_block(x, weight), weight, plus).transpose(0, 1)
 
     def weight_gradient(self, inputs: list[Tensor], grad: Tensor) -> Tensor:
-        return torch.bmm(by_block(torch.cat(inputs), self.weight).mT, by_block(grad, self.weight))
+        return products.weight_gradient(by_block(torch.cat(inputs), self.weight), by_block(grad, self.weight))
 
 
 @contextmanager

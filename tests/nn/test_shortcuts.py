@@ -12,7 +12,7 @@ from sheeprl.algos.dreamer_v3.state import StateSize
 from sheeprl.nn import categorical, gru
 from sheeprl.nn.conv import StridedConv, TransposedConv
 from sheeprl.nn.norms import LayerNorm, RMSNorm
-from sheeprl.nn.shortcuts import block_diagonal, functions, switch
+from sheeprl.nn.shortcuts import block_diagonal, functions, products, switch
 from tests.support import tiny
 
 
@@ -63,7 +63,9 @@ def test_the_gates_and_the_restart_of_a_gru():
     assert_same(ours, stock, (128, 4, 40))
 
 
-def test_the_block_core_on_many_rows():
+@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
+def test_the_block_core_on_many_rows(onednn, monkeypatch):
+    monkeypatch.setattr(products, "pays_for", lambda x, weight: onednn and switch.is_on())
     core = BlockCore(Recipe2025.base_layers, StateSize(128, 4, 4), actions=2, units=16, blocks=4)
     for weight in core.parameters():
         torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(weight.numel()))

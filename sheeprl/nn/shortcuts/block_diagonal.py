@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.shortcuts import products, switch
 from sheeprl.nn.shortcuts.functions import tanh
 
 
@@ -18,14 +18,18 @@ def by_block(x: Tensor, weight: Tensor) -> Tensor:
 
 def add_product_(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """Each block's product goes straight into its columns of `total`."""
-    by_block(total, weight).baddbmm_(by_block(x, weight), weight)
+    for columns, inputs, block in zip(by_block(total, weight), by_block(x, weight), weight, strict=True):
+        products.add_to_(columns, inputs, block)
     return total
 
 
 def gated(h: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`nn.gru.gate` of a layer on x. Each gate is a product of its own, so it is contiguous and changes in place."""
-    parts = zip(by_block(bias, weight).chunk(3, -1), weight.chunk(3, -1), strict=True)
-    reset, candidate, update = (torch.baddbmm(shift, by_block(x, weight), part) for shift, part in parts)
-    proposal, new = tanh(reset.sigmoid_().mul_(candidate)), h.new_empty(h.shape)
-    torch.lerp(by_block(h, weight), proposal, update.sub_(1).sigmoid_(), out=by_block(new, weight))
+    """`nn.gru.gate` of a layer on x. A block's gates stay in cache, and each is contiguous and changes in place."""
+    new = h.new_empty(h.shape)
+    for columns, old, inputs, shifts, block in zip(
+        *(by_block(t, weight) for t in (new, h, x, bias)), weight, strict=True
+    ):
+        inputs, parts = inputs.contiguous(), zip(block.chunk(3, -1), shifts[0].chunk(3), strict=True)
+        reset, candidate, update = (products.multiply(inputs, part, shift) for part, shift in parts)
+        torch.lerp(old, tanh(reset.sigmoid_().mul_(candidate)), update.sub_(1).sigmoid_(), out=columns)
     return new

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sheeprl.nn.shortcuts import products
+
 MIN_CLASSES = 16  # below this the dense product is as fast
 
 
@@ -49,7 +51,7 @@ def multiply(z: IndexedOneHot, weight: Tensor) -> Tensor:
         return F.embedding_bag(z.index, weight.detach(), mode="sum")
     rows = _Lookup.apply(z.index, weight)
     # Two nodes, so that a backward pass that wants one of the gradients does not pay for the other.
-    return rows if z.probs is None else rows + _IntoProbabilities.apply(z.probs, weight.detach())
+    return rows if z.probs is None else rows + products.into_input(z.probs, weight)
 
 
 def weight_gradient(index: Tensor, grad: Tensor, width: int) -> Tensor:
@@ -69,16 +71,3 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         return None, weight_gradient(ctx.saved_tensors[0], grad, ctx.width)
-
-
-class _IntoProbabilities(torch.autograd.Function):
-    """Zero, with the gradient of `probs @ weight`."""
-
-    @staticmethod
-    def forward(ctx: Any, probs: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(weight)
-        return weight.new_zeros(weight.shape[1]).expand(len(probs), -1)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad @ ctx.saved_tensors[0].T, None
