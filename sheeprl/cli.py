@@ -22,18 +22,15 @@ from sheeprl.config.schema import EvalCommand, ExportCommand
 from sheeprl.config.validation import S
 from sheeprl.errors import Interrupted, RunError, UserError
 from sheeprl.reporting.display import Display
+from sheeprl.training.launching import spinning
 from sheeprl.training.planning.prepare import prepare
 from sheeprl.training.run import train_once
 from sheeprl.training.sweep import sweep
 
-# By default a thread spins for milliseconds, on a core that the thread it waits for may need on a busy machine.
-_SPINS_BEFORE_SLEEPING = "300"
-
 
 def train() -> None:
     gc.set_threshold(10_000)  # importing torch makes a million objects, which Python's default scans again and again
-    if "OMP_WAIT_POLICY" not in os.environ:  # torch's threads read this when it is imported
-        os.environ.setdefault("GOMP_SPINCOUNT", _SPINS_BEFORE_SLEEPING)
+    spinning.shorten()
     with _exit_codes():
         arguments = split_arguments(sys.argv[1:])
         presets = Presets(arguments.config_dir)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool.pool import EnvPool
 from sheeprl.nn import gpu
+from sheeprl.training.launching import spinning
 from sheeprl.training.launching.settings import fit_threads, torch_settings
 from sheeprl.training.loop import collector, skipped
 from tests.support import tiny
@@ -44,10 +46,19 @@ def test_a_small_run_takes_one_thread_by_default(command):
     assert "1 thread\n" in command("exp=dreamer_v3_small", "dry_run=True", "algo.run_test=False").out
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch has another OpenMP")
 @pytest.mark.parametrize(
-    ("own", "spins"), [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)]
+    ("vendor", "own", "spins"),
+    [
+        ("GenuineIntel", {}, "300"),
+        ("AuthenticAMD", {}, "1000"),
+        ("AuthenticAMD", {"GOMP_SPINCOUNT": "7"}, "7"),
+        ("GenuineIntel", {"OMP_WAIT_POLICY": "active"}, None),
+    ],
 )
-def test_the_command_lets_waiting_threads_sleep_unless_the_user_has_chosen(own, spins, command, monkeypatch):
+def test_the_command_lets_waiting_threads_sleep_unless_the_user_has_chosen(vendor, own, spins, command, monkeypatch):
+    Path("cpuinfo").write_text(f"processor\t: 0\nvendor_id\t: {vendor}\n")
+    monkeypatch.setattr(spinning, "_CPU_INFO", Path("cpuinfo"))
     monkeypatch.setattr(os, "environ", own.copy())
     command("--help")
     assert os.environ.get("GOMP_SPINCOUNT") == spins
