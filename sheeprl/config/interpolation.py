@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from sheeprl.config.original_keys import drop_keys_without_effect
-from sheeprl.config.tree import Tree, flatten, put, remove
+from sheeprl.config.tree import Tree, flatten, put, remove, within
 from sheeprl.errors import UserError
 
 
@@ -35,7 +35,7 @@ def without_environment(source: Tree, resolved: Tree) -> Tree:
     for key, value in flatten(source).items():
         if _looks_outside(str(value)):
             remove(source, key)
-            for inner in (inner for inner in values if f"{inner}.".startswith(f"{key}.")):
+            for inner in (inner for inner in values if within(inner, key)):
                 put(source, inner, as_literal(values[inner]))
     return source
 

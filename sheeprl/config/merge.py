@@ -9,7 +9,7 @@ from sheeprl.config.original_keys import drop_keys_without_effect
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.section import FixedEntries, OnResume, Section
-from sheeprl.config.tree import Tree, flatten, get, put
+from sheeprl.config.tree import Tree, flatten, get, put, within
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def changes(old: Config, new: Config) -> dict[str, tuple[object, object]]:
 def refuse_fixed_changes(old: Config, new: Config) -> None:
     fixed = keys_that_are(OnResume.FIXED, old)
     for key, (before, after) in changes(old, new).items():
-        if any(f"{key}.".startswith(f"{own}.") for own in fixed):
+        if within(key, *fixed):
             raise UserError(
                 f"{key} cannot change on resume ({before} -> {after}): the saved state depends on it. "
                 "Leave it out, or start a new run."

@@ -4,7 +4,7 @@ import logging
 from fnmatch import fnmatchcase
 from typing import Any
 
-from sheeprl.config.tree import Tree, flatten, get, remove
+from sheeprl.config.tree import Tree, flatten, get, remove, within
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def drop_keys_without_effect(tree: Tree) -> None:
     keys = list(flatten(tree))
     player = [key for key in keys if f"{key}.".startswith("algo.player.") and key != "algo.player.actor_type"]
     for section in (*WITHOUT_EFFECT, *player):
-        if any(f"{key}.".startswith(f"{section}.") for key in keys):
+        if any(within(key, section) for key in keys):
             remove(tree, section)
             log.warning("%s has no effect here and is ignored.", section)
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from sheeprl import scoped
-from sheeprl.config.tree import Tree
+from sheeprl.config.tree import Tree, within
 from sheeprl.errors import UserError, did_you_mean
 
 _HYDRAS = ("_target_", "_args_", "_partial_", "_convert_", "_recursive_")
@@ -36,7 +36,7 @@ def import_users_module(module: str, setting: str) -> ModuleType:
         with scoped.working_folder_importable():
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
+        if not within(module, str(error.name)):
             raise
         raise UserError(
             f"{setting} names the module {module}, which is not installed or in this folder. "

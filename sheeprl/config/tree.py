@@ -16,6 +16,11 @@ def flatten(tree: Tree, prefix: str = "", into_lists: bool = False) -> Tree:
     return leaves
 
 
+def within(key: str, *sections: str) -> bool:
+    """Whether the key is one of these, or lies below one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
 def get(tree: Tree, key: str) -> Any:
     """The value at a key, or None."""
     node: Any = tree

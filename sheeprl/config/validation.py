@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sheeprl.config.original_keys import drop_keys_of_one_value
 from sheeprl.config.section import Section
-from sheeprl.config.tree import Tree, flatten, get, remove
+from sheeprl.config.tree import Tree, flatten, get, remove, within
 from sheeprl.errors import UserError, did_you_mean
 
 S = TypeVar("S", bound=Section)
@@ -22,7 +22,7 @@ def validate(schema: type[S], tree: Tree, helpers: Collection[str] = ()) -> S:
         return schema.model_validate(tree)
     except ValidationError as error:
         unknown = _unknown_keys(error, tree)
-        if not (used := [key for key in helpers if any(f"{key}.".startswith(f"{other}.") for other in unknown)]):
+        if not (used := [key for key in helpers if within(key, *unknown)]):
             raise UserError(_explain(error, tree)) from error
     for key in used:
         remove(tree, key)
@@ -36,7 +36,7 @@ def _unknown_keys(error: ValidationError, tree: Tree) -> list[str]:
 def _explain(error: ValidationError, tree: Tree) -> str:
     problems = error.errors()
     if unknown := _unknown_keys(error, tree):
-        real = [key for key in flatten(tree) if not any(f"{key}.".startswith(f"{u}.") for u in unknown)]
+        real = [key for key in flatten(tree) if not within(key, *unknown)]
         key = next(iter(flatten({unknown[0]: get(tree, unknown[0])})))
         same_leaf = [other for other in real if other.rpartition(".")[2] == key.rpartition(".")[2]]
         return f"{key} is not a config key.{did_you_mean(key, same_leaf) or did_you_mean(key, real)}"

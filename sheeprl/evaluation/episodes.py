@@ -35,10 +35,8 @@ def play(
 ) -> Results | None:
     """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if told to stop."""
     patience = patience or Patience()
-    results, waiting = (
-        Results([0.0] * len(seeds), [0] * len(seeds), [{}] * len(seeds), config.eval.metric),
-        enumerate(seeds),
-    )
+    results = Results([0.0] * len(seeds), [0] * len(seeds), [{}] * len(seeds), config.eval.metric)
+    waiting = enumerate(seeds)
     videos = folder / "test_videos" if folder and config.env.capture_video else None
 
     def play_in(env: Worker, player: Player) -> Iterator[None]:

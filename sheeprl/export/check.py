@@ -29,10 +29,8 @@ def compare(run: Run, step: ActingStep, player: Player) -> int:
             reset = (rng.random(envs) < 0.2) | (tick == 0)
             given = run([*raw.values(), state, reset])
             action = player.act(codec.encode(nested(raw), (envs,)), reset, greedy=True)
-            state, decoded = (
-                np.hstack([torch.cat([*player.memory.values()], 1).numpy(), action]),
-                codec.actions.decode(action),
-            )
+            state = np.hstack([torch.cat([*player.memory.values()], 1).numpy(), action])
+            decoded = codec.actions.decode(action)
             wanted = [*(at(decoded, port.place) for port in step.outputs[:-1]), state]
             misses += int(np.any([_differs(a, b) for a, b in zip(given, wanted, strict=True)], axis=0).sum())
     if misses > _MOST_MISSES:

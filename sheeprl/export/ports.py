@@ -49,6 +49,6 @@ def description(codec: Codec, state_size: int, outside: list[str]) -> dict[str, 
 
 
 def _dtype(field: Field) -> str:
-    if isinstance(field, ImageField) and (field.black, field.white) == (0, 255):
+    if isinstance(field, ImageField) and field.holds_bytes:
         return "uint8"
     return "int64" if isinstance(field, VectorField) and field.counts else "float32"

@@ -87,9 +87,8 @@ class _Converter:
         self.put("rssm.posterior_logits", _one_earlier(posterior))
 
     def decoder(self) -> None:
-        images, vectors = (
-            [f for f in own if f.key in self.codec.decoded] for own in (self.codec.images, self.codec.vectors)
-        )
+        images = [field for field in self.codec.images if field.key in self.codec.decoded]
+        vectors = [field for field in self.codec.vectors if field.key in self.codec.decoded]
         if images and (convs := self.stack("observation_model.cnn_decoder.model.2._model")):
             first = self.stack("observation_model.cnn_decoder.model.0")
             z, h = _channels_last(first["weight"].T).T.tensor_split([self.z])

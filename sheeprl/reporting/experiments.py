@@ -9,15 +9,8 @@ from sheeprl.reporting.history import History, find_runs
 # Runs that differ only in these are the same experiment.
 _INCIDENTAL = (
     *("seed", "log_root", "root_dir", "run_name", "num_threads", "checkpoint.", "metric.", "eval."),
-    *(
-        "algo.total_steps",
-        "algo.run_test",
-        "algo.compile.",
-        "algo.capture_graph",
-        "fabric.accelerator",
-        "env.capture_video",
-        "env.sync_env",
-    ),
+    *("algo.total_steps", "algo.run_test", "algo.compile.", "algo.capture_graph"),
+    *("fabric.accelerator", "env.capture_video", "env.sync_env"),
 )
 
 

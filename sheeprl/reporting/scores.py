@@ -62,15 +62,11 @@ def _rows(folders: Sequence[str | Path], tag: str | None) -> Iterator[list[str |
 
 
 def _cell(value: str | float | None, text: Callable[[str], str]) -> str:
-    return (
-        text(value)
-        if isinstance(value, str)
-        else ""
-        if value is None
-        else f"{value:.6g}"
-        if value % 1
-        else f"{value:.0f}"
-    )
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return text(value)
+    return f"{value:.6g}" if value % 1 else f"{value:.0f}"
 
 
 def _escaped(text: str) -> str:

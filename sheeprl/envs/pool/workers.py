@@ -6,7 +6,7 @@ import logging
 import multiprocessing
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -108,6 +108,12 @@ class Worker:
 def start_worker(config: Config, patience: Patience, number: int = 0, kind: StepperKind = Stepper) -> Worker:
     """`number` is the env's place among those of all ranks."""
     return (_InThisProcess if config.env.sync_env else _InOwnProcess)(config, patience, number, kind)
+
+
+def codec_of_env(config: Config, patience: Patience) -> Codec:
+    """Builds one env for it, and closes it again."""
+    with closing(start_worker(config, patience)) as env:
+        return env.receive()
 
 
 class _InThisProcess(Worker):

@@ -48,10 +48,8 @@ def finish(loop: Loop) -> Iterator[None]:
         yield
     finally:
         if saved := loop.saver.newest:
-            command, call = (
-                _command("sheeprl-eval", f"checkpoint_path={saved}"),
-                f"sheeprl.evaluate({str(saved)!r}, env=...)",
-            )
+            call = f"sheeprl.evaluate({str(saved)!r}, env=...)"
+            command = _command("sheeprl-eval", f"checkpoint_path={saved}")
             command += "" if loop.saver.job.evaluation.env.exists else " env.id=..."
             log.info("Checkpoint: %s\nEvaluate with: %s", saved, call if loop.config.factory else command)
 

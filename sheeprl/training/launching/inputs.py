@@ -12,7 +12,7 @@ from sheeprl.data.sources import open_source
 from sheeprl.envs.absent import NoEnvs
 from sheeprl.envs.batched import Envs
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.pool.workers import start_worker
+from sheeprl.envs.pool.workers import codec_of_env
 from sheeprl.envs.sources import open_envs
 from sheeprl.errors import Interrupted, UserError
 from sheeprl.replay.recorded import RecordedRows
@@ -35,11 +35,11 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
     config = job.config
     sources = [open_source(name) for name in config.data.source]
     # Now, and not after hours of training. And first, as an env may allow only one instance at a time.
-    evaluated = _codec_of_env(job.evaluation, signals) if config.eval.env and not rank else None
+    evaluated = codec_of_env(job.evaluation, signals.patience) if config.eval.env and not rank else None
     if not config.data.offline:
         envs = open_envs(config, rank, signals.patience)
     elif config.env.exists:
-        envs = NoEnvs(_codec_of_env(config, signals))
+        envs = NoEnvs(codec_of_env(config, signals.patience))
     else:
         envs = NoEnvs(Codec.from_dict(saved["codec"]) if saved else _codec_of_data(sources, config))
     cleanup.push(lambda kind, *_: envs.close(grace_seconds=0 if kind is KeyboardInterrupt else 5))
@@ -56,11 +56,6 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
         raise UserError(f"The data's rows cannot be kept in {folder}: {error.strerror}. Move log_root.") from error
     _require_same_data(config, rows, saved)
     return Inputs(envs, rows, description)
-
-
-def _codec_of_env(config: Config, signals: StopSignals) -> Codec:
-    with closing(start_worker(config, signals.patience)) as env:
-        return env.receive()
 
 
 def _codec_of_data(sources: list[Source], config: Config) -> Codec:

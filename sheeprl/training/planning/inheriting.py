@@ -8,7 +8,7 @@ from sheeprl.config.merge import keys_that_are
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.section import OnResume
-from sheeprl.config.tree import Tree, get, put
+from sheeprl.config.tree import Tree, get, put, within
 from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
 from sheeprl.runs.checkpoint import Foreign
@@ -33,7 +33,7 @@ def inherit_settings(source: Tree, typed: Overrides) -> None:
     if not explored.algo.explores:
         raise UserError(f"{_KEY}={path} is a run that did not explore. Start from it with checkpoint.init_from.")
     theirs, keys = explored.to_tree(), [*keys_that_are(OnResume.FIXED, explored), *_ALSO]
-    for key in (key for key in keys if not any(f"{key}.".startswith(f"{other}.") for other in _NOT)):
+    for key in (key for key in keys if not within(key, *_NOT)):
         value, must_agree = get(theirs, key), key in ("algo.name", "env.id") or key.endswith("_target_")
         if must_agree and (own := resolve_key(source, key)) != value:
             fix = f"algo={value}" if key == "algo.name" else f"{key}={value}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sheeprl.algos import Networks
+from sheeprl.config.tree import within
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError, did_you_mean
 from sheeprl.nn.device import Tensors
@@ -50,7 +51,7 @@ def _weights(path: str, codec: Codec) -> tuple[Path, Tensors, bool]:
 
 
 def _within(name: str, part: str) -> bool:
-    return f"{name.removeprefix('slow_')}.".startswith(f"{part}.")  # a critic's slow copy goes with it
+    return within(name.removeprefix("slow_"), part)  # a critic's slow copy goes with it
 
 
 def _parts_of(name: str) -> list[str]:
