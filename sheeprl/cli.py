@@ -56,7 +56,7 @@ def evaluate() -> None:
 
 
 def export() -> None:
-    with _exit_codes(), Display():
+    with _exit_codes(), Display() as display, display.during("exporting"):
         if options := _options("export", ExportCommand):
             from sheeprl.export.command import export
 
@@ -74,7 +74,7 @@ def plot() -> None:
     )
     parser.add_argument("--x", choices=["steps", "frames", "time"], default="steps", help="(default: %(default)s)")
     parser.add_argument("--tag", help="a logged tag, such as Loss/value_loss (default: the return of each episode)")
-    with _exit_codes(), Display() as display:
+    with _exit_codes(), Display() as display, display.during("plotting"):
         arguments = parser.parse_intermixed_args()
         if arguments.out.suffix.lower() in (".csv", ".md"):
             from sheeprl.reporting.scores import write_scores

@@ -9,6 +9,7 @@ from typing import Any
 
 from sheeprl.envs.info import SUCCESS
 from sheeprl.envs.rows import Arrays
+from sheeprl.figures import figure
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Results:
         return folder / "results.json"
 
     def describe_infos(self) -> str:
-        return "".join(f", {key} {mean:.3g}" for key, mean in self.info_means().items())
+        return "".join(f", {key} {figure(mean)}" for key, mean in self.info_means().items())
 
     def __str__(self) -> str:
         episodes = f"{len(self.returns)} episode{'s' * (len(self.returns) > 1)}{self.describe_infos()}"

@@ -18,6 +18,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from sheeprl.figures import figure
+
 PLAIN_LINE_SECONDS = 15.0
 _RATE_SECONDS = 60  # rates and the ETA look this far back
 
@@ -65,8 +67,8 @@ class Status:
             f"step {self.step:,}/{self.total_steps:,}",
             f"{self.updates:,} updates",
             f"{updates / seconds:.3g} updates/s" if updates else "- updates/s",
-            f"return {fmean(returns):,.1f}" if returns else "return -",
-            *(f"{key} {fmean(values):.3g}" for key, kept in list(self.infos.items()) if (values := list(kept))),
+            f"return {figure(fmean(returns))}" if returns else "return -",
+            *(f"{key} {figure(fmean(values))}" for key, kept in list(self.infos.items()) if (values := list(kept))),
             "ETA -" if left is None else f"ETA {timedelta(seconds=round(left))}",
         ]
 

@@ -58,7 +58,7 @@ def test_an_offline_run_is_clocked_in_updates_and_its_env_only_evaluates(data, b
 
 def test_without_an_env_it_trains_loads_and_plays_in_an_env_that_is_named_later(data, command):
     ended = command(*tiny.arguments(*OFFLINE, "algo.run_test=True", "root_dir=.", "run_name=a", recipe="offline"))
-    assert (ended.code, ended.err) == (0, "") and "24 steps in 3 episodes, with a mean return of 56.0" in ended.out
+    assert (ended.code, ended.err) == (0, "") and "24 steps in 3 episodes, with a mean return of 56\n" in ended.out
     run = "logs/runs/a"
     assert gym.make("Pendulum-v1").action_space.contains(sheeprl.load(run)([1, 0, 0]))
     assert sheeprl.evaluate(run, episodes=1, env={"id": "Pendulum-v1"})["lengths"] == [200]

@@ -33,6 +33,17 @@ def test_the_final_test_is_shown_with_the_final_counts(monkeypatch):
     assert seen["evaluating"] == (60, 10)
 
 
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [(0.00123, "0.00123"), (499.61, "499.6"), (4e3, "4,000"), (9999.7, "10,000"), (-69077.9, "-69,078")],
+)
+def test_returns_and_info_can_be_read_in_any_units(value, shown):
+    status = display.Status()
+    status.total_steps = 10
+    status.add_episode(value, {"cost": value})
+    assert {f"return {shown}", f"cost {shown}"} < set(status.figures())
+
+
 @pytest.mark.parametrize("columns", [80, 200])
 def test_the_live_display_fits_the_terminal_in_two_lines(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))

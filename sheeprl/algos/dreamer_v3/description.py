@@ -6,6 +6,7 @@ from torch import Tensor
 
 from sheeprl.algos.dreamer_v3.model.scales import ScaledRewards, StandardVectors
 from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
+from sheeprl.figures import figure
 
 _GRADIENTS = {0.0: "through the dynamics", 1.0: "by REINFORCE"}
 
@@ -34,4 +35,4 @@ def from_data(networks: DreamerNetworks) -> Iterator[str]:
 
 
 def _span(values: Tensor) -> str:
-    return " to ".join(dict.fromkeys(f"{float(end):.3g}" for end in (values.min(), values.max())))
+    return " to ".join(dict.fromkeys(figure(float(end)) for end in (values.min(), values.max())))

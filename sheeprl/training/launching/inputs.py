@@ -15,6 +15,7 @@ from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool.workers import codec_of_env
 from sheeprl.envs.sources import open_envs
 from sheeprl.errors import Interrupted, UserError
+from sheeprl.figures import figure
 from sheeprl.replay.recorded import RecordedRows
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import named_run
@@ -72,7 +73,7 @@ def _read(source: Source, codec: Codec, config: Config, rows: RecordedRows, sign
     if not episodes:
         raise no_episodes([source])
     steps = rows.rows - before - episodes
-    return f"{source.name}: {steps:,} steps in {episodes:,} episodes, with a mean return of {total / episodes:,.1f}"
+    return f"{source.name}: {steps:,} steps in {episodes:,} episodes, with a mean return of {figure(total / episodes)}"
 
 
 def _require_same_data(config: Config, rows: RecordedRows, saved: Checkpoint | None) -> None:

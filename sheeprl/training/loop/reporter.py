@@ -12,6 +12,7 @@ from sheeprl.envs.batched import FinishedEpisode
 from sheeprl.envs.pool.workers import EnvFailure
 from sheeprl.evaluation.episodes import play
 from sheeprl.evaluation.results import Results
+from sheeprl.figures import figure
 from sheeprl.nn.device import Tensors
 from sheeprl.policy import Player
 from sheeprl.replay.sampler import BatchSource
@@ -71,7 +72,7 @@ class Reporter:
         self.schedule.mark_done("eval")
         if not results:
             return {}
-        log.info("Evaluation at step %s: mean return %s", f"{step:,}", f"{results.mean:,.1f}{results.describe_infos()}")
+        log.info("Evaluation at step %s: mean return %s", f"{step:,}", figure(results.mean) + results.describe_infos())
         if config.data.offline:
             self.display.status.returns = deque([results.mean])
         return {"return": results.mean} | results.info_means()
