@@ -25,8 +25,9 @@ def build(recipe: Recipe, networks: DreamerNetworks) -> dict[str, nn.Module]:
     """A run that fine-tunes keeps only the explorer's actor, which acts until the first update."""
     config, model = recipe.config, networks.world_model
     if not config.explores:
-        actors = {} if config.player.actor_type == "task" else {"actor": recipe.actor().requires_grad_(False)}
-        return {"exploration": nn.ModuleDict(actors)} if actors else {}
+        if config.player.actor_type == "task":
+            return {}
+        return {"exploration": nn.ModuleDict({"actor": recipe.actor().requires_grad_(False)})}
 
     ensemble = networks.ensemble
     assert ensemble is not None
