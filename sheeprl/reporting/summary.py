@@ -15,6 +15,7 @@ from sheeprl.nn.device import Device
 class Resources:
     ranks: int
     threads: int
+    helped: bool  # by one more, which takes whole kernels
     replay_bytes: int  # once the run has filled as much of the buffer as it will, over all ranks
     free_disk: int
     free_memory: int
@@ -34,6 +35,7 @@ def summary(
     algo, env = config.algo, config.env
     ranks = resources.ranks
     where = f"{device.torch_device}, {str(device.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
+    where += " and a helper" * resources.helped
     stepping = (
         f"{'vectorized, ' * env.vectorized}{'sync' if env.sync_env else 'async'}, action repeat {env.action_repeat}"
     )

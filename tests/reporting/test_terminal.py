@@ -9,7 +9,9 @@ from sheeprl.reporting.advice import advice
 from sheeprl.reporting.summary import Resources
 from tests.support import tiny
 
-ROOMY = Resources(ranks=1, threads=1, replay_bytes=10**6, free_disk=10**9, free_memory=10**9, unused_gpu=False)
+ROOMY = Resources(
+    ranks=1, threads=1, replay_bytes=10**6, free_disk=10**9, free_memory=10**9, unused_gpu=False, helped=False
+)
 
 
 def test_plain_lines_keep_coming_and_moving_within_one_burst_of_updates(monkeypatch, before_update, capsys):

@@ -122,7 +122,7 @@ def test_a_constant_is_made_afresh_by_each_replay_if_something_writes_to_it():
 def test_a_run_with_a_graph_resumes_to_the_run_without_one(interrupted, monkeypatch):
     plain, recorded = tiny.train(), []
     monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 1)
-    monkeypatch.setattr(graphs, "record", lambda update: recorded.append(update) or record(update))
+    monkeypatch.setattr(graphs, "record", lambda update, **how: recorded.append(update) or record(update, **how))
     tiny.assert_same_run(tiny.resume(interrupted(4, "algo.capture_graph=True")), plain)
     assert len(recorded) == 2
 

@@ -15,7 +15,7 @@ from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool.pool import EnvPool
 from sheeprl.nn import gpu
-from sheeprl.training.launching import spinning
+from sheeprl.training.launching import launch, spinning
 from sheeprl.training.launching.settings import fit_threads, torch_settings
 from sheeprl.training.loop import collector, skipped
 from tests.support import tiny
@@ -32,18 +32,21 @@ LARGE_BATCH = ["algo.per_rank_batch_size=16", "algo.per_rank_sequence_length=64"
         ("auto", tiny.VECTOR, 10_000_000, 6),
         ("null", tiny.VECTOR, 160_000, 6),
         ("3", tiny.VECTOR, 160_000, 3),
+        ("1", tiny.VECTOR, 160_000, 1),
     ],
 )
 def test_threads_follow_the_size_of_the_work_unless_they_are_typed(typed, observation, parameters, threads):
     config = tiny.config(*LARGE_BATCH, f"num_threads={typed}")
     with torch_settings(config, cores=6):
-        fit_threads(config, Codec.of(observation, tiny.ACTIONS["binary"], config), parameters)
-        assert torch.get_num_threads() == threads
+        spare_core = fit_threads(config, Codec.of(observation, tiny.ACTIONS["binary"], config), parameters)
+        assert torch.get_num_threads() == threads and spare_core == (typed == "auto" and threads == 1)
     assert torch.get_num_threads() == 1
 
 
-def test_a_small_run_takes_one_thread_by_default(command):
-    assert "1 thread\n" in command("exp=dreamer_v3_small", "dry_run=True", "algo.run_test=False").out
+@pytest.mark.parametrize(("cores", "taken"), [(1, "1 thread\n"), (8, "1 thread and a helper\n")])
+def test_a_small_run_takes_one_thread_by_default_and_a_helper_if_there_is_a_core(cores, taken, command, monkeypatch):
+    monkeypatch.setattr(launch, "usable_cores", lambda: cores)
+    assert taken in command("exp=dreamer_v3_small", "dry_run=True", "algo.run_test=False").out
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch has another OpenMP")

@@ -16,7 +16,8 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.shortcuts import lanes, switch
+from sheeprl.nn.shortcuts.lane_plan import Kernel
 
 # Torch's Python functions cost a third of what `torch.ops` does per call. These take the operator's own arguments.
 _FUNCTIONS = (
@@ -35,12 +36,17 @@ CALLS_BEFORE_RECORDING = 50  # a recording costs about as much as these
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides, offset
 
 
-def record(function: Callable[[], Any]) -> Callable[[], Any]:
-    """Call `function` once. The result does the same again, with whatever is then in the tensors that it found."""
+def record(function: Callable[[], Any], with_helper: bool = False) -> Callable[[], Any]:
+    """Call `function` once. The result does the same again, with whatever is then in the tensors that it found.
+
+    `with_helper`, it gives some of the kernels to a second thread.
+    """
     with _Recorder() as recorder:
         result = function()
     outputs, structure = tree_flatten(result)
-    kernels, found = recorder.finish(outputs)
+    found = recorder.finish(outputs)
+    graph = recorder.graph
+    kernels = lanes.side_by_side(*map(_to_function, lanes.split(graph))) if with_helper else _to_function(graph)
 
     def replay() -> Any:
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):  # its casts are among the kernels
@@ -98,9 +104,9 @@ class _Recorder(TorchDispatchMode):
         outputs = enumerate(result if isinstance(result, tuple | list) else [result])
         new = {index: x for index, x in outputs if isinstance(x, Tensor) and x.untyped_storage() not in given}
         if operator._schema.is_mutable and torch.Tag.inplace_view not in operator.tags:
-            self.changing.add(self._call(operator, args, kwargs or {}))
+            self.changing.add(self._call(operator, args, kwargs or {}, result))
         elif new:
-            node = self._call(operator, args, kwargs or {})
+            node = self._call(operator, args, kwargs or {}, result)
             if operator._opname in _IN_PLACE and _same_layout(args[0], result):
                 self.reusing[node] = _IN_PLACE[operator._opname]
             if operator._opname in _CONSTANTS and result.numel() <= _MOST_KEPT_NUMBERS:
@@ -110,9 +116,9 @@ class _Recorder(TorchDispatchMode):
                 self.made[x.untyped_storage()] = {_geometry(x): own}
         return result
 
-    def finish(self, outputs: list[Tensor]) -> tuple[Callable[..., list[Tensor]], list[Tensor]]:
-        """The function, which leaves out what nothing uses and frees each tensor after its last use; and its inputs."""
-        self.graph.output([self.graph.call_function(torch.clone, (self._node(x),)) for x in outputs])
+    def finish(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Leave out what nothing uses, and return the graph's inputs."""
+        self.graph.output([self._call(torch.ops.aten.clone.default, (x,), {}, x) for x in outputs])
         for node, value in self.constants.items():
             if not any(user in self.changing or user.target is torch.as_strided for user in node.users):
                 with self.graph.inserting_before(node):
@@ -120,15 +126,15 @@ class _Recorder(TorchDispatchMode):
         self.graph.eliminate_dead_code(lambda node: node.op != "call_function" or node in self.changing)
         for node, in_place in self.reusing.items():
             _write_in_place(node, in_place)
-        code = self.graph.python_code("self")
-        exec(code.src, code.globals)  # as a GraphModule does, which also keeps the source for ever
-        return partial(code.globals["forward"], None), [tensor for _, tensor in sorted(self.found.values())]
+        return [tensor for _, tensor in sorted(self.found.values())]
 
-    def _call(self, operator: Any, args: Any, kwargs: Any) -> fx.Node:
+    def _call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
         name = operator._opname
         if name in _ARITHMETIC and not isinstance(args[1], Tensor) and args[0].dtype == torch.float32:
             args = (args[0], torch.tensor(args[1], dtype=torch.float32), *args[2:])  # or each call would convert it
-        return self.graph.call_function(_CALLS.get(name, operator), *map_aggregate((args, kwargs), self._node))
+        node = self.graph.call_function(_CALLS.get(name, operator), *map_aggregate((args, kwargs), self._node))
+        node.meta["kernel"] = Kernel.of(node, operator, args, result)
+        return node
 
     def _node(self, x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -141,7 +147,15 @@ class _Recorder(TorchDispatchMode):
         key = (storage, x.dtype, geometry)
         if key not in self.found:
             self.found[key] = self.graph.placeholder(f"found_{len(self.found)}"), x.detach()
+            self.found[key][0].meta["storage"] = storage
         return self.found[key][0]
+
+
+def _to_function(graph: fx.Graph) -> Callable[..., Any]:
+    """It frees each tensor after its last use."""
+    code = graph.python_code("self")
+    exec(code.src, code.globals)  # as a GraphModule does, which also keeps the source for ever
+    return partial(code.globals["forward"], None)
 
 
 def _write_in_place(node: fx.Node, in_place: Callable[..., Tensor]) -> None:
@@ -151,6 +165,7 @@ def _write_in_place(node: fx.Node, in_place: Callable[..., Tensor]) -> None:
         others = first.users.keys() - {node}
         if first not in node.args[1:] and all(user < node and user.target is not torch.as_strided for user in others):
             node.target = in_place
+            node.meta["kernel"].writes.append(first)
 
 
 def _same_layout(a: Tensor, b: Tensor) -> bool:

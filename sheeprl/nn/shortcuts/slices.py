@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sheeprl.nn.shortcuts import switch
 
-CACHED_FLOATS = 2**19  # an activation of this size stays in cache from one layer to the next
+CACHED_FLOATS = 2**16  # an activation of this size stays in cache from one layer to the next
 IMAGE_FLOATS = 2**20  # the same for conv stacks, whose kernels need more work per call
 
 

@@ -18,13 +18,13 @@ from sheeprl.training.loop.loop import Loop
 log = logging.getLogger(__name__)
 
 
-def start(loop: Loop, device: Device, data: list[str]) -> None:
+def start(loop: Loop, device: Device, data: list[str], helped: bool) -> None:
     config, state, updates = loop.config, loop.saver.state, loop.schedule.planned_updates(loop.batches.ready)
     loop.display.status.total_steps, loop.display.status.total_updates = config.algo.total_steps, updates
     if loop.ranks.is_first:
         folder = loop.saver.folder.path
         agent = [f"{config.algo.name}, {loop.agent.parameter_count:,} parameters", *loop.agent.derived_from_spaces()]
-        resources = machine.resources(config, state.store, loop.ranks.count, device.torch_device, folder)
+        resources = machine.resources(config, state.store, loop.ranks.count, device.torch_device, folder, helped)
         loop.display.say(summary(config, state.codec, device, resources, agent, data, updates, folder))
         for line in advice(config, loop.ranks.count, resources):
             log.warning("%s", line)

@@ -24,20 +24,25 @@ _SAMPLED = 4096  # numbers of each tensor, for the check
 _MOST_CPU_PARAMETERS = 5_000_000  # beyond this a CPU gains little, and the check's copy of the state is large
 
 
-def use_graph(agent: Agent, config: AlgoConfig, device: Device, ranks: Ranks) -> None:
-    """Wherever it can pay. Only a graph that `algo.compile.mode` asks for is missed aloud."""
+def use_graph(agent: Agent, config: AlgoConfig, device: Device, ranks: Ranks, spare_core: bool) -> bool:
+    """Wherever it can pay. Only a graph that `algo.compile.mode` asks for is missed aloud.
+
+    Return whether a helper thread takes the spare core.
+    """
     asked = config.compile.enabled and config.compile.mode in ("reduce-overhead", "max-autotune")
     small = not config.compile.enabled and agent.parameter_count <= _MOST_CPU_PARAMETERS
     if not (asked or config.capture_graph):
-        return
+        return False
     try:
         if ranks.count > 1 or not (device.is_cuda or small):
             raise UserError("that takes a single CUDA device")
         exact = not device.is_cuda or torch.are_deterministic_algorithms_enabled()
-        capture = capture_on_cuda if device.is_cuda else record
+        capture = capture_on_cuda if device.is_cuda else partial(record, with_helper=spare_core)
         agent.capture_update(partial(GraphedUpdate, capture=capture, tolerance=0 if exact else _TOLERANCE))
     except UserError as reason:
         log.log(logging.WARNING if asked else logging.DEBUG, "The update is not replayed as a graph: %s.", reason)
+        return False
+    return spare_core and not device.is_cuda
 
 
 def capture_on_cuda(update: Callable[[], Tensors]) -> Callable[[], Tensors]:

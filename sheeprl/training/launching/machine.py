@@ -43,11 +43,12 @@ def model_memory(device: torch.device) -> tuple[int, str]:
     return host_memory(), "memory"
 
 
-def resources(config: Config, store: Store, ranks: int, device: torch.device, folder: Path) -> Resources:
+def resources(config: Config, store: Store, ranks: int, device: torch.device, folder: Path, helped: bool) -> Resources:
     held = store.rows * ranks * store.record.itemsize
     return Resources(
         ranks=ranks,
         threads=torch.get_num_threads(),
+        helped=helped,
         replay_bytes=min(config.buffer.size, config.algo.total_steps) * store.record.itemsize,
         free_disk=shutil.disk_usage(folder).free + held,
         free_memory=psutil.virtual_memory().available + (0 if config.buffer.memmap else held),

@@ -87,7 +87,7 @@ class Session:
         if explored and config.buffer.load_from_exploration:
             fine_tuning.take_replay(explored, loop.saver.state.store, self.ranks.own)
         self.locks.release_all_but(folder)
-        announce.start(loop, self.device, inputs.description)
+        announce.start(loop, self.device, inputs.description, self.helped)
         return loop
 
     def _build_agent(self, codec: Codec, saved: Checkpoint | None, explored: Found | None) -> Agent:
@@ -95,7 +95,7 @@ class Session:
         require_model_memory(self.job, codec, *machine.model_memory(self.device.torch_device))
         recorded = config.data.windows_of(config.algo.per_rank_batch_size)
         agent = build_agent(config.algo, codec, self.device, self.ranks, config.seed, recorded)
-        settings.fit_threads(config, codec, agent.parameter_count)
+        spare_core = settings.fit_threads(config, codec, agent.parameter_count)
         if saved:
             restoring.restore_agent(agent, codec, saved)
         elif explored:
@@ -106,7 +106,7 @@ class Session:
             from sheeprl.training.launching.compiling import compile_agent  # the compiler takes seconds to import
 
             self.cleanup.enter_context(compile_agent(agent, config.algo.compile))
-        use_graph(agent, config.algo, self.device, self.ranks)
+        self.helped = use_graph(agent, config.algo, self.device, self.ranks, spare_core)
         return agent
 
     def _assemble(self, folder: RunFolder, inputs: Inputs, agent: Agent, saved: Checkpoint | None) -> Loop:

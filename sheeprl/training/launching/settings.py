@@ -37,13 +37,18 @@ def torch_settings(config: Config, cores: int) -> Iterator[None]:
         yield
 
 
-def fit_threads(config: Config, codec: Codec, parameters: int) -> None:
-    """Under `num_threads=auto`, give up the threads that an update has no work for. The load plays no part."""
-    if config.num_threads == "auto":
-        rows = config.algo.per_rank_batch_size * config.algo.per_rank_sequence_length
-        pixels = sum(field.side**2 * field.channels for field in codec.images)
-        useful = rows * (parameters + _WORK_PER_PIXEL_VALUE * pixels) // _WORK_PER_THREAD
-        torch.set_num_threads(max(1, min(useful, torch.get_num_threads())))
+def fit_threads(config: Config, codec: Codec, parameters: int) -> bool:
+    """Under `num_threads=auto`, give up the threads that an update has no work for. The load plays no part.
+
+    Return whether that leaves one thread, and a core to spare for a helper beside it.
+    """
+    if config.num_threads != "auto":
+        return False
+    rows, cores = config.algo.per_rank_batch_size * config.algo.per_rank_sequence_length, torch.get_num_threads()
+    pixels = sum(field.side**2 * field.channels for field in codec.images)
+    useful = rows * (parameters + _WORK_PER_PIXEL_VALUE * pixels) // _WORK_PER_THREAD
+    torch.set_num_threads(max(1, min(useful, cores)))
+    return useful <= 1 < cores
 
 
 @contextmanager
