@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sheeprl.nn.adam import DeviceOptimizer
+from sheeprl.nn.shortcuts.slices import in_bundles
 
 
 class LaProp(DeviceOptimizer):
@@ -31,7 +32,7 @@ class LaProp(DeviceOptimizer):
             self._join_state(group["params"])
 
     def _join_state(self, params: list[Tensor]) -> dict[str, Tensor]:
-        """Each parameter's state becomes a view of one flat state, which makes each line of a step a single kernel."""
+        """Each parameter's state becomes a view of one flat state, so that one kernel serves many of them."""
         states, sizes = [self.state[param] for param in params], [param.numel() for param in params]
         flat = {"count": torch.stack([state.get("count", params[0].new_zeros(())) for state in states]).max()}
         for name in ("momentum", "square"):
@@ -45,23 +46,25 @@ class LaProp(DeviceOptimizer):
     def _step_group(
         self, params: list[Tensor], lr: float, betas: Sequence[float], eps: float, agc: float, warmup: int, **_: Any
     ) -> None:
-        state, sizes = self._flat.get(params[0]) or self._join_state(params), [param.numel() for param in params]
+        state = self._flat.get(params[0]) or self._join_state(params)
         taken = params[0].new_ones(()) if self.found_inf is None else 1 - self.found_inf
-        grad = _clip_per_tensor(params, agc).nan_to_num_(0, 0, 0).mul_(taken)
         rate = lr * (state["count"] / warmup).clamp(max=1) if warmup else lr
         count = state["count"].add_(taken).clamp(min=1)
+        shares, corrections = [taken * (1 - beta) for beta in betas], [1 - beta**count for beta in betas]
+        rate = taken * rate / corrections[0]
+        _clip_per_tensor(params, agc)
+        for bundle, place in in_bundles(params):
+            grad = torch.cat([param.grad.flatten() for param in bundle]).nan_to_num_(0, 0, 0).mul_(taken)
+            scratch = grad.square()
+            square = state["square"][place].lerp_(scratch, shares[1])
+            rms = torch.div(square, corrections[1], out=scratch).sqrt_().add_(eps)
+            change = torch.mul(state["momentum"][place].lerp_(grad.div_(rms), shares[0]), rate, out=scratch)
+            parts = change.split([param.numel() for param in bundle])
+            torch._foreach_sub_(bundle, [part.view_as(param) for part, param in zip(parts, bundle, strict=True)])
 
-        scratch = grad.square()
-        state["square"].lerp_(scratch, taken * (1 - betas[1]))
-        rms = torch.div(state["square"], 1 - betas[1] ** count, out=scratch).sqrt_().add_(eps)
-        state["momentum"].lerp_(grad.div_(rms), taken * (1 - betas[0]))
-        change = torch.mul(state["momentum"], taken * rate / (1 - betas[0] ** count), out=scratch)
-        torch._foreach_sub_(params, [part.view_as(p) for part, p in zip(change.split(sizes), params, strict=True)])
 
-
-def _clip_per_tensor(params: list[Tensor], agc: float) -> Tensor:
-    """The gradients as one vector, each with a norm of at most `agc` times its parameter's."""
+def _clip_per_tensor(params: list[Tensor], agc: float) -> None:
+    """Each gradient gets a norm of at most `agc` times its parameter's."""
     grads: list[Any] = [param.grad for param in params]
     limits = agc * torch.stack(torch._foreach_norm(params)).clamp(min=1e-3)
     torch._foreach_div_(grads, (torch.stack(torch._foreach_norm(grads)) / limits).clamp(min=1).unbind())
-    return torch.cat([grad.flatten() for grad in grads])

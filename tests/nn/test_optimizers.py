@@ -10,15 +10,18 @@ from sheeprl.nn.device import Device
 from sheeprl.nn.laprop import LaProp
 from sheeprl.nn.optimizer_step import OptimizerStep
 from sheeprl.nn.ranks import Ranks
+from sheeprl.nn.shortcuts import slices
 from tests.support import tiny
 
 
-def test_laprop_clips_by_the_parameters_norm_then_scales_then_applies_momentum():
+@pytest.mark.parametrize("cached", [1, 8, 100])
+def test_laprop_clips_by_the_parameters_norm_then_scales_then_applies_momentum(cached, monkeypatch):
+    monkeypatch.setattr(slices, "CACHED_FLOATS", cached)
     rng = np.random.default_rng(0)
-    expected = [rng.normal(size=(2, 3)), np.zeros(2)]
+    expected = [rng.normal(size=(2, 3)), np.zeros(2), rng.normal(size=4)]
     parameters = [nn.Parameter(torch.tensor(x, dtype=torch.float32)) for x in expected]
     optimizer = LaProp(parameters, lr=0.1, betas=(0.9, 0.999), eps=1e-20, agc=0.3, warmup=2)
-    momentum, square = [0, 0], [0, 0]
+    momentum, square = [0, 0, 0], [0, 0, 0]
     for t in range(1, 6):
         for i, parameter in enumerate(parameters):
             grad = rng.normal(size=parameter.shape) * 10.0 ** rng.integers(-2, 2)

@@ -49,6 +49,11 @@ def test_softmax_over_a_few_classes():
     assert_same(functions.softmax, lambda x: x.softmax(-1), (512, 8, 4))
 
 
+def test_a_linear_layer_with_a_few_outputs():
+    layer = Recipe2023.base_layers.output(64, 3)
+    assert_same(layer, lambda x: x @ layer.weight + layer.bias, (256, 64))
+
+
 def test_the_gates_and_the_restart_of_a_gru():
     keep = (torch.arange(128) % 3 > 0).float().view(-1, 1, 1)
 

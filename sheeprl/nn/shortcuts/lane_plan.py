@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 _HANDOVER = 400e-6  # seconds that a lane must gain by needing the other's result, as waking a thread is slow
-_LEAST_FOR_HELPER = 15e-6  # around shorter kernels the two threads would queue for Python's lock
+_LEAST_FOR_HELPER = 35e-6  # around shorter kernels the two threads would queue for Python's lock
 _PRODUCTS = {"mm", "addmm", "addmm_", "bmm", "baddbmm", "_linear_pointwise"}
 
 Needs = dict[fx.Node, set[fx.Node]]

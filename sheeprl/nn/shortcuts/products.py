@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN, on the CPUs where torch's own leave half of each core unused.
+"""Matrix products, which go through oneDNN on the CPUs where torch's own leave half of each core unused.
 
 Torch gives them to MKL, which uses AVX-512 only on Intel's processors. oneDNN, which torch has for convolutions, uses
 it on AMD's too. The choice rests on the CPU and the shapes alone, so a resume stays exact.
@@ -25,6 +25,7 @@ _CACHED_ROWS = 1024
 def multiply(x: Tensor, weight: Tensor, plus: Tensor | None = None) -> Tensor:
     """x @ weight + plus, for two matrices or two stacks of them."""
     if not pays_for(x, weight):
+        weight = weight.T.contiguous().T if _is_narrow(x, weight) else weight
         return x @ weight if plus is None else (torch.addmm if x.ndim == 2 else torch.baddbmm)(plus, x, weight)
     if not torch.is_grad_enabled():
         return _multiply(x, weight, plus)
@@ -63,6 +64,11 @@ def pays_for(x: Tensor, weight: Tensor) -> bool:
     rows, (inputs, outputs) = x.shape[-2], weight.shape[-2:]
     large = rows * inputs * outputs >= _LEAST_WORK and min(rows, inputs, outputs) >= _LEAST_SIDE
     return large and switch.on_for(x) and x.dtype == weight.dtype == torch.float32
+
+
+def _is_narrow(x: Tensor, weight: Tensor) -> bool:
+    """MKL gives a few outputs, and their weight's gradient, several times faster if each one's weights lie together."""
+    return x.ndim == 2 and 1 < weight.shape[1] < 16 <= len(weight) and switch.pays_for(x)
 
 
 def _multiply(x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:

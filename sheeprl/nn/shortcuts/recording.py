@@ -21,8 +21,9 @@ from sheeprl.nn.shortcuts.lane_plan import Kernel
 
 # Torch's Python functions cost a third of what `torch.ops` does per call. These take the operator's own arguments.
 _FUNCTIONS = (
-    "add addcmul addmm asinh baddbmm bmm cat clamp cumsum div exp gather lerp log mm mul native_layer_norm neg pow "
-    "reciprocal relu searchsorted sigmoid sqrt stack sub sum tanh where _log_softmax _softmax _softmax_backward_data"
+    "add addcmul addmm asinh baddbmm bmm cat clamp clone cumsum div exp gather lerp log mm mul native_layer_norm neg "
+    "pow reciprocal relu searchsorted sigmoid sqrt stack sub sum tanh where _log_softmax _softmax "
+    "_softmax_backward_data"
 )
 _METHODS = "add_ copy_ div_ fill_ mul_ scatter_ sigmoid_ sub_"
 _CALLS: dict[str, Any] = {name: getattr(torch, name) for name in _FUNCTIONS.split()}

@@ -1,6 +1,6 @@
 """Working through many rows a slice at a time, so that each layer finds its input in the cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,17 @@ def in_groups(steps: Sequence[Any], like: Tensor, units: int) -> list[Sequence[A
     """Consecutive steps, each with the rows of `like`, in groups to pass through layers this wide."""
     size = max(1, CACHED_FLOATS // (len(like) * max(like.shape[1], units))) if _pays(like) else len(steps)
     return [steps[start : start + size] for start in range(0, len(steps), size)]
+
+
+def in_bundles(tensors: Sequence[Any]) -> Iterator[tuple[list[Any], slice]]:
+    """Consecutive tensors to work on as one, and their place among the numbers of all."""
+    bundle, start, end = [], 0, 0
+    for tensor in tensors:
+        bundle.append(tensor)
+        end += tensor.numel()
+        if tensor is tensors[-1] or (_pays(tensor) and end - start >= CACHED_FLOATS):
+            yield bundle, slice(start, end)
+            bundle, start = [], end
 
 
 def in_slices(function: Callable[[Tensor], Tensor], x: Tensor, floats_per_row: int) -> Tensor:

@@ -21,7 +21,7 @@ Capture = Callable[[Callable[[], Tensors]], Callable[[], Tensors]]
 _WARM_UPS = 3
 _TOLERANCE = 0.05  # of the update's own size, where CUDA's kernels sum in no fixed order
 _SAMPLED = 4096  # numbers of each tensor, for the check
-_MOST_CPU_PARAMETERS = 5_000_000  # beyond this a CPU gains little, and the check's copy of the state is large
+_MOST_CPU_PARAMETERS = 5_000_000  # beyond this a CPU gains nothing, and the check takes seconds and much memory
 
 
 def use_graph(agent: Agent, config: AlgoConfig, device: Device, ranks: Ranks, spare_core: bool) -> bool:
