@@ -15,7 +15,7 @@ from sheeprl.nn.shortcuts import switch
 from sheeprl.nn.shortcuts.gradients import AlsoInto
 
 WeightGradient = Callable[[list[Any], Tensor], Tensor]  # from each step's input, and the gradient of all outputs
-_MANY_ROWS = 128
+_MANY_ROWS = 512
 
 
 def pays_for(x: Tensor) -> bool:
