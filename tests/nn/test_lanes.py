@@ -68,16 +68,16 @@ def test_the_helper_takes_one_of_two_long_chains(monkeypatch):
 @pytest.mark.parametrize("failing", [0, 1])
 def test_an_error_in_either_lane_reaches_the_caller_and_leaves_nothing_waiting(failing):
     def lane(number):
-        def run(send, receive, x):
-            send(1 / x if number == failing else 1)
+        def run(send, receive):
+            send(1 / divisors.pop() if number == failing else 1)
             return receive()
 
         return run
 
-    both = lanes.side_by_side(lane(0), lane(1))
+    both, divisors = lanes.side_by_side(lane(0), lane(1)), [1, 0]
     with pytest.raises(ZeroDivisionError):
-        both(0)
-    assert both(1) == 1
+        both()
+    assert both() == 1
 
 
 def test_a_run_with_a_helper_resumes_to_the_run_of_one_thread(interrupted, monkeypatch, capsys):

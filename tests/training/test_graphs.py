@@ -119,6 +119,20 @@ def test_a_constant_is_made_afresh_by_each_replay_if_something_writes_to_it():
     assert [replay().tolist() for _ in range(2)] == [[27, 29]] * 2
 
 
+def test_a_buffer_is_not_used_again_while_a_view_or_a_change_of_it_lives_and_results_are_the_callers_own():
+    def function():
+        view, changed = (x * 2)[1:], (x * 3).tanh()
+        later = x * 5 + x * 7
+        return torch.cat([view, changed, later])
+
+    x = torch.zeros(2)
+    replay, results = record(function), []
+    for _ in range(2):
+        x += torch.tensor([0.1, 0.2])
+        results.append((replay(), function()))
+    assert all(torch.equal(*pair) for pair in results)
+
+
 def test_a_run_with_a_graph_resumes_to_the_run_without_one(interrupted, monkeypatch):
     plain, recorded = tiny.train(), []
     monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 1)

@@ -18,7 +18,7 @@ Needs = dict[fx.Node, set[fx.Node]]
 
 
 class Kernel(NamedTuple):
-    """What a node has in `meta["kernel"]`, unless it is a view or an input. An input has `meta["storage"]`."""
+    """What a node has in `meta["kernel"]`, unless it is a view or a fixed tensor."""
 
     seconds: float
     writes: list[fx.Node]
@@ -77,7 +77,7 @@ def plan_lanes(needs: Needs) -> dict[fx.Node, int]:
 
 
 def _memory(node: fx.Node) -> Any:
-    """The same for all views of an input, and for all results of a kernel."""
+    """The same for all views of a fixed tensor, and for all results of a kernel."""
     while node.target in (torch.as_strided, getitem):
         node = node.all_input_nodes[0]
-    return node.meta.get("storage", node)
+    return node.meta["tensor"].untyped_storage() if node.op == "get_attr" else node

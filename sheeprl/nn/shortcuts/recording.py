@@ -5,7 +5,6 @@ the same calls on the same shapes and strides, so it gives the same bits.
 """
 
 from collections.abc import Callable
-from functools import partial
 from operator import getitem
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,7 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from sheeprl.nn.shortcuts import lanes, switch
+from sheeprl.nn.shortcuts.buffers import give_buffers
 from sheeprl.nn.shortcuts.lane_plan import Kernel
+from sheeprl.nn.shortcuts.program import fixed, to_function
 
 # Torch's Python functions cost a third of what `torch.ops` does per call. These take the operator's own arguments.
 _FUNCTIONS = (
@@ -27,7 +28,7 @@ _FUNCTIONS = (
 )
 _METHODS = "add_ copy_ div_ fill_ mul_ scatter_ sigmoid_ sub_"
 _CALLS: dict[str, Any] = {name: getattr(torch, name) for name in _FUNCTIONS.split()}
-_CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch.nn.functional.silu}
+_CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch._C._nn.silu}
 _IN_PLACE = {name: getattr(Tensor, f"{name}_") for name in ("add", "addmm", "mul", "sigmoid", "sub", "tanh")}
 _IN_PLACE |= {"silu": torch._C._nn.silu_}
 _ARITHMETIC = {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_"}
@@ -45,13 +46,15 @@ def record(function: Callable[[], Any], with_helper: bool = False) -> Callable[[
     with _Recorder() as recorder:
         result = function()
     outputs, structure = tree_flatten(result)
-    found = recorder.finish(outputs)
-    graph = recorder.graph
-    kernels = lanes.side_by_side(*map(_to_function, lanes.split(graph))) if with_helper else _to_function(graph)
+    graph = recorder.finish(outputs)
+    if with_helper:
+        kernels = lanes.side_by_side(*(to_function(give_buffers(lane)) for lane in lanes.split(graph)))
+    else:
+        kernels = to_function(give_buffers(graph))
 
     def replay() -> Any:
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):  # its casts are among the kernels
-            return tree_unflatten(kernels(*found), structure)
+            return tree_unflatten(kernels(), structure)
 
     return replay
 
@@ -73,9 +76,9 @@ class Recorded:
             return self.function(*inputs)
         kind = tuple(tensors and tuple((key, x.shape) for key, x in tensors.items()) for tensors in inputs)
         if kind not in self.replays:
-            fixed = [tensors and {key: x.clone() for key, x in tensors.items()} for tensors in inputs]
-            flat = [x for tensors in fixed if tensors for x in tensors.values()]
-            self.replays[kind] = flat, record(lambda: self.function(*fixed))
+            copies = [tensors and {key: x.clone() for key, x in tensors.items()} for tensors in inputs]
+            flat = [x for tensors in copies if tensors for x in tensors.values()]
+            self.replays[kind] = flat, record(lambda: self.function(*copies))
         flat, replay = self.replays[kind]
         torch._foreach_copy_(flat, given)
         return replay()
@@ -88,7 +91,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.graph = fx.Graph()
         self.made: WeakKeyDictionary[Any, dict[Geometry, fx.Node]] = WeakKeyDictionary()
-        self.found: dict[Any, tuple[fx.Node, Tensor]] = {}
+        self.found: dict[Any, fx.Node] = {}
         self.changing: set[fx.Node] = set()
         self.constants: dict[fx.Node, Tensor] = {}
         self.reusing: dict[fx.Node, Callable[..., Tensor]] = {}  # those that could write into their first argument
@@ -112,13 +115,15 @@ class _Recorder(TorchDispatchMode):
                 self.reusing[node] = _IN_PLACE[operator._opname]
             if operator._opname in _CONSTANTS and result.numel() <= _MOST_KEPT_NUMBERS:
                 self.constants[node] = result.clone()
+            if isinstance(result, Tensor):
+                node.meta["layout"] = result.shape, result.stride(), result.dtype
             for index, x in new.items():
                 own = node if x is result else self.graph.call_function(getitem, (node, index))
                 self.made[x.untyped_storage()] = {_geometry(x): own}
         return result
 
-    def finish(self, outputs: list[Tensor]) -> list[Tensor]:
-        """Leave out what nothing uses, and return the graph's inputs."""
+    def finish(self, outputs: list[Tensor]) -> fx.Graph:
+        """Without what nothing uses."""
         self.graph.output([self._call(torch.ops.aten.clone.default, (x,), {}, x) for x in outputs])
         for node, value in self.constants.items():
             if not any(user in self.changing or user.target is torch.as_strided for user in node.users):
@@ -127,7 +132,7 @@ class _Recorder(TorchDispatchMode):
         self.graph.eliminate_dead_code(lambda node: node.op != "call_function" or node in self.changing)
         for node, in_place in self.reusing.items():
             _write_in_place(node, in_place)
-        return [tensor for _, tensor in sorted(self.found.values())]
+        return self.graph
 
     def _call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
         name = operator._opname
@@ -147,16 +152,8 @@ class _Recorder(TorchDispatchMode):
             return views[geometry]
         key = (storage, x.dtype, geometry)
         if key not in self.found:
-            self.found[key] = self.graph.placeholder(f"found_{len(self.found)}"), x.detach()
-            self.found[key][0].meta["storage"] = storage
-        return self.found[key][0]
-
-
-def _to_function(graph: fx.Graph) -> Callable[..., Any]:
-    """It frees each tensor after its last use."""
-    code = graph.python_code("self")
-    exec(code.src, code.globals)  # as a GraphModule does, which also keeps the source for ever
-    return partial(code.globals["forward"], None)
+            self.found[key] = fixed(self.graph, x.detach())
+        return self.found[key]
 
 
 def _write_in_place(node: fx.Node, in_place: Callable[..., Tensor]) -> None:
