@@ -44,5 +44,5 @@ class RMSNorm(Norm):
     def forward(self, x: Tensor) -> Tensor:
         (weight,) = (self.weight,) if self.tape is None else next(self.tape)
         if x.is_cpu and switch.is_on() and not torch.compiler.is_compiling():
-            return norms.rms_norm(x.float(), weight, self.eps)
+            return norms.rms_norm(x, weight, self.eps)
         return F.rms_norm(x.float(), weight.shape, weight, self.eps)

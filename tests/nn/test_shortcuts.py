@@ -38,6 +38,11 @@ def test_rms_norm():
         torch.testing.assert_close(norm(x), F.rms_norm(x, (64,), norm.weight, 0.1))
 
 
+def test_rms_norm_of_a_lower_precision_is_in_float32():
+    norm = RMSNorm(64, eps=0.1)
+    assert_same(lambda x: norm(x.bfloat16()), lambda x: norm(x.bfloat16().float()), (8, 40, 64), atol=1e-9)
+
+
 @pytest.mark.parametrize("units", [2, 4, 8])
 @pytest.mark.parametrize("rows", [2**13, 2**13 + 1])
 def test_layer_norm_over_a_few_units(units, rows):

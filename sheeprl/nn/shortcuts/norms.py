@@ -45,13 +45,14 @@ class _PackedLayerNorm(torch.autograd.Function):
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """In float32, though `x` is kept for the backward pass in its own precision."""
     if torch.is_grad_enabled():
         return _RMSNorm.apply(x, weight, eps)
     return (x * _inverse_rms(x, eps)).mul_(weight)
 
 
 def _inverse_rms(x: Tensor, eps: float) -> Tensor:
-    norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    norm = torch.linalg.vector_norm(x.float(), dim=-1, keepdim=True)
     return torch.addcmul(norm.new_full((), eps), norm, norm, value=1 / x.shape[-1]).rsqrt_()
 
 
@@ -68,6 +69,6 @@ class _RMSNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weight, scale = ctx.saved_tensors
         x_grad, weight_grad, _ = torch.ops.aten.native_layer_norm_backward.default(
-            grad, x, weight.shape, torch.zeros_like(scale), scale, weight, None, (True, True, False)
+            grad, x.float(), weight.shape, torch.zeros_like(scale), scale, weight, None, (True, True, False)
         )
         return x_grad.add_((grad @ weight).unsqueeze(-1).mul_(scale), alpha=1 / len(weight)), weight_grad, None
