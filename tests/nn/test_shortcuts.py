@@ -12,7 +12,7 @@ from sheeprl.algos.dreamer_v3.state import StateSize
 from sheeprl.nn import categorical, gru
 from sheeprl.nn.conv import StridedConv, TransposedConv
 from sheeprl.nn.norms import LayerNorm, RMSNorm
-from sheeprl.nn.shortcuts import block_diagonal, functions, products, switch
+from sheeprl.nn.shortcuts import block_diagonal, functions, products, slices, switch
 from tests.support import tiny
 
 
@@ -92,6 +92,12 @@ def test_log_probabilities_of_a_few_classes_one_of_them_twice():
     assert_same(
         lambda x: categorical.log_probabilities(x, classes), lambda x: x.log_softmax(-1)[:, [3, 4, 3]], (512, 41)
     )
+
+
+@pytest.mark.parametrize(("floats", "sizes"), [(2**13, [128, 2]), (2**16, [64, 64, 2]), (2**18, [32] * 4 + [2])])
+def test_a_slice_of_a_wide_conv_stack_has_enough_images_while_memory_allows(floats, sizes):
+    lengths = slices.in_slices(lambda rows: torch.tensor([len(rows)]), torch.zeros(130), floats)
+    assert lengths.tolist() == sizes
 
 
 def test_tanh():

@@ -9,7 +9,9 @@ from torch import Tensor
 from sheeprl.nn.shortcuts import switch
 
 CACHED_FLOATS = 2**16  # an activation of this size stays in cache from one layer to the next
-IMAGE_FLOATS = 2**20  # the same for conv stacks, whose kernels need more work per call
+_CACHED_IMAGE_FLOATS = 2**20  # the same for conv stacks, whose kernels need more work per call
+_LEAST_IMAGES = 64  # each call copies the weights into another layout, which in a wide stack costs more than the cache
+IMAGE_FLOATS = 2**23  # the most, for memory's sake
 
 
 def in_groups(steps: Sequence[Any], like: Tensor, units: int) -> list[Sequence[Any]]:
@@ -33,7 +35,7 @@ def in_slices(function: Callable[[Tensor], Tensor], x: Tensor, floats_per_row: i
     """`function(x)`, a few rows at a time, given the size of its largest activation."""
     if not _pays(x):
         return function(x)
-    return torch.cat([function(rows) for rows in x.split(max(1, IMAGE_FLOATS // floats_per_row))])
+    return torch.cat([function(rows) for rows in x.split(_images_at_once(floats_per_row))])
 
 
 def summed_in_slices(
@@ -45,7 +47,12 @@ def summed_in_slices(
     """
     if not _pays(x) or not x.requires_grad:
         return loss(x, target)
-    return _SummedInSlices.apply(loss, max(1, IMAGE_FLOATS // floats_per_row), x, target, *weights)
+    return _SummedInSlices.apply(loss, _images_at_once(floats_per_row), x, target, *weights)
+
+
+def _images_at_once(floats_per_row: int) -> int:
+    wanted = max(_LEAST_IMAGES, _CACHED_IMAGE_FLOATS // floats_per_row)
+    return max(1, min(wanted, IMAGE_FLOATS // floats_per_row))
 
 
 def _pays(x: Tensor) -> bool:
