@@ -16,6 +16,7 @@ defaults:
 
 seed: 42 # every random stream of the run derives from it
 num_threads: auto # torch threads per rank; null is its share of the cores, and auto as many of those as the model can use
+trust: null # run code that a resumed config names: null if you have trained with it, True always, False never
 dry_run: False # collect one window, make one update, stop
 float32_matmul_precision: high # highest, high (TF32 on recent GPUs) or medium
 torch_use_deterministic_algorithms: False # an exact resume on CUDA needs True

@@ -1,7 +1,7 @@
 # The options of sheeprl-eval.
 checkpoint_path: null # a .ckpt file, or a run folder for its newest checkpoint
 output_dir: null # the folder in which each evaluation gets a version_<n>; null is the run's evaluation/
-trust: True # False refuses a checkpoint whose config names any code but ours and torch's
+trust: null # run code that the checkpoint's config names: null if you have trained with it, True always, False never
 episodes: 10 # how many episodes to play
 seed: null # episode i is seeded with seed + i; null is the run's seed
 greedy: False # take the most likely action, where the default samples

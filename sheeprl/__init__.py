@@ -57,19 +57,18 @@ def load(
     path: "str | Path",
     device: "str | torch.device" = "cpu",
     greedy: bool = False,
-    trust: bool = True,
+    trust: bool | None = None,
     env: Callable[..., Any] | None = None,
 ) -> "Policy":
     """The agent in a checkpoint file, or in a run folder's newest checkpoint. It samples unless `greedy`.
 
-    With `trust=False`, a checkpoint whose config names any code but ours and torch's raises ValueError. `env` is a
-    factory for `make_env`.
+    Code that its config names, and that is neither ours nor torch's, runs only if you have trained with it or pass
+    `trust=True`. `env` is a factory for `make_env`.
     """
     from sheeprl.nn.gpu import choose_device
     from sheeprl.policy import Policy, loading
 
-    _, config, player = loading.load(path, choose_device(str(device), "device"), trust, env)
-    return Policy(player, config, greedy)
+    return Policy(loading.load(path, choose_device(str(device), "device"), trust, env), greedy)
 
 
 def episodes(source: "str | Path") -> Iterator[dict[str, Any]]:

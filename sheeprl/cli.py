@@ -21,7 +21,9 @@ from sheeprl.config.presets import Presets
 from sheeprl.config.schema import EvalCommand, ExportCommand
 from sheeprl.config.validation import S
 from sheeprl.errors import Interrupted, RunError, UserError
+from sheeprl.files import unused
 from sheeprl.reporting.display import Display
+from sheeprl.text import printable
 from sheeprl.training.launching import spinning
 from sheeprl.training.planning.prepare import prepare
 from sheeprl.training.run import train_once
@@ -35,9 +37,10 @@ def train() -> None:
         arguments = split_arguments(sys.argv[1:])
         presets = Presets(arguments.config_dir)
         if arguments.help or not arguments.overrides:
-            print(train_help(presets))
+            print(printable(train_help(presets)))
         elif arguments.cfg:
-            config = prepare(arguments.overrides, presets).config
+            with Display(quiet=True):
+                config = prepare(arguments.overrides, presets).config
             print(
                 yaml.safe_dump(config.to_tree(), sort_keys=False, allow_unicode=sys.stdout.encoding == "utf-8"), end=""
             )
@@ -69,13 +72,13 @@ def plot() -> None:
     parser.add_argument(
         "--out",
         type=Path,
-        default="curves.png",
-        help="a .png, .svg or .pdf, or a .csv or .md table (default: %(default)s)",
+        help="a .png, .svg or .pdf, or a .csv or .md table (default: curves.png, unless that exists)",
     )
     parser.add_argument("--x", choices=["steps", "frames", "time"], default="steps", help="(default: %(default)s)")
     parser.add_argument("--tag", help="a logged tag, such as Loss/value_loss (default: the return of each episode)")
     with _exit_codes(), Display() as display, display.during("plotting"):
         arguments = parser.parse_intermixed_args()
+        arguments.out = arguments.out or unused(Path("curves.png"), "--out ")
         if arguments.out.suffix.lower() in (".csv", ".md"):
             from sheeprl.reporting.scores import write_scores
 
@@ -106,9 +109,9 @@ def _exit_codes() -> Iterator[None]:
             yield
         except (UserError, RunError) as error:
             if os.environ.get("HYDRA_FULL_ERROR") == "1":
-                traceback.print_exc()
+                print(printable(traceback.format_exc()), end="", file=sys.stderr)
             else:
-                print(error, file=sys.stderr)
+                print(printable(str(error)), file=sys.stderr)
             sys.exit(2 if isinstance(error, UserError) else 1)
         except KeyboardInterrupt as stop:
             sys.exit(143 if isinstance(stop, Interrupted) and stop.signal_number != signal.SIGINT else 130)

@@ -5,9 +5,14 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from sheeprl.text import printable
+
 
 class UserError(ValueError):
     """A mistake in what the user gave. The message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class RunError(RuntimeError):

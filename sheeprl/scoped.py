@@ -8,10 +8,16 @@ machine without a display (`envs.suites.headless`), and the presets' resolvers i
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
+
+# A run sets the process's output, loggers, signal handlers and torch settings, so runs in threads take turns.
+one_run_at_a_time = threading.RLock()
+# Held while the global random generators are seeded for one purpose, as `sheeprl.load` may be called beside a run.
+global_generators = threading.RLock()
 
 
 @contextmanager

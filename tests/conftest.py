@@ -3,6 +3,7 @@ import gc
 import os
 import signal
 import sys
+import tempfile
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
@@ -19,6 +20,7 @@ from tests.support.commands import Running
 
 torch.set_num_threads(1)
 os.environ["PYTHONPATH"] = str(tiny.ROOT)  # for `tests.support.envs` in other processes
+os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(prefix="sheeprl_tests_")  # where trust is remembered
 os.environ["OMP_NUM_THREADS"] = "1"
 
 

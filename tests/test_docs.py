@@ -119,7 +119,7 @@ def test_the_page_on_recorded_data_leads_from_logs_to_a_policy(command, make_my_
 
 
 def test_every_block_is_of_a_kind_that_is_checked_and_every_link_leads_somewhere():
-    assert [kind for kind, _ in BLOCKS if kind not in ("sh", "python", "text")] == ["yaml"]
+    assert [kind for kind, _ in BLOCKS if kind not in ("sh", "bash", "python", "text")] == ["yaml"]
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page

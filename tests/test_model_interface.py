@@ -15,6 +15,7 @@ from gymnasium.vector.utils import batch_space
 import sheeprl
 from sheeprl.envs.codec import Codec
 from sheeprl.policy import Policy
+from sheeprl.policy.loading import Loaded
 from tests.support import tiny
 from tests.support.envs import SPACES
 
@@ -22,7 +23,10 @@ PENDULUM = Box(-8, 8, (3,)), Box(-2, 2, (1,))
 
 
 def policy_of(spaces, *overrides, recipe="2023", greedy=False):
-    policy = Policy(tiny.player_of(spaces, *overrides, recipe=recipe), tiny.config(*overrides, recipe=recipe), greedy)
+    policy = Policy(
+        Loaded(None, tiny.config(*overrides, recipe=recipe), tiny.player_of(spaces, *overrides, recipe=recipe), None),
+        greedy,
+    )
     policy.reset(seed=0)
     return policy
 

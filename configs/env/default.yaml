@@ -8,6 +8,7 @@ clip_rewards: False # train on tanh(reward); reported returns stay unclipped
 capture_video: False # record evaluation, and training episodes 0, 1, 2, 4, 8, ... of the first env
 max_episode_steps: null # policy steps before an episode is cut; null or -1 is the env's own limit
 reward_as_observation: False # add the last reward as the observation key `reward`
+action_bound: null # how far an action may go on a side that its Box leaves unbounded; null refuses such a Box
 action_mask_key: action_mask # the observation key, if there is one, that marks the legal actions
 step_timeout: 600 # seconds a reset or step may take before the env is rebuilt; null waits forever
 image_layout: null # HWC or CHW, or one of them by key; null puts the channels first if that axis is the shortest

@@ -49,6 +49,8 @@ class Networks(Protocol):
 
     def load_weights(self, weights: Tensors) -> None: ...
 
+    def to(self, device: torch.device) -> Any: ...
+
 
 class Agent(Protocol):
     """What the training loop drives."""

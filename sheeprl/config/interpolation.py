@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from sheeprl.config.original_keys import drop_keys_without_effect
-from sheeprl.config.tree import Tree, flatten, put, remove, within
+from sheeprl.config.schema import PRIVATE
+from sheeprl.config.tree import Tree, flatten, get, put, remove, within
 from sheeprl.errors import UserError
 
 
@@ -21,7 +22,7 @@ def _split_dmc_id(id: str) -> list[str]:
     return list(match.groups())
 
 
-OmegaConf.register_new_resolver("file_name", lambda text: re.sub(r'[/\\:*?"<>|]', "_", str(text)), replace=True)
+OmegaConf.register_new_resolver("file_name", lambda text: re.sub(r'[/\\:*?"<>|]|^\.\.$', "_", str(text)), replace=True)
 OmegaConf.register_new_resolver("dmc_domain", lambda id: _split_dmc_id(id)[0], replace=True)
 OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], replace=True)
 
@@ -29,14 +30,36 @@ OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], rep
 _OWN_INTERPOLATION = re.compile(r"\$\{((file_name|dmc_domain|dmc_task):)?[\w.-]*\}")
 
 
-def without_environment(source: Tree, resolved: Tree) -> Tree:
-    """A stored source, with the value that it once gave in place of whatever would look outside the config."""
-    source, values = copy.deepcopy(source), flatten(resolved)
-    for key, value in flatten(source).items():
-        if _looks_outside(str(value)):
+def reading_outside(source: Tree, by: str = "") -> dict[str, str]:
+    """The keys whose values come from outside the config, or from a key that does, and their text.
+
+    With `by`, only that resolver counts.
+    """
+    texts, found = {key: str(x) for key, x in flatten(source, into_lists=True).items()}, dict[str, str]()
+
+    def reads_outside(key: str, text: str) -> bool:
+        others = _references(key, text)
+        return (by in text and _looks_outside(text)) or any(within(a, b) or within(b, a) for a in others for b in found)
+
+    while more := {key: text for key, text in texts.items() if key not in found and reads_outside(key, text)}:
+        found |= more
+    return found
+
+
+def with_stored_values(source: Tree, stored: Tree, wanted: Sequence[str] = ("",)) -> Tree:
+    """A checkpoint's source, with the value that it once gave in place of whatever would look outside the config.
+
+    A value that is `PRIVATE` was not stored. Within the `wanted` sections it is looked up again.
+    """
+    source, outside, values = copy.deepcopy(source), reading_outside(source), flatten(stored, into_lists=True)
+    kept = {key for key in outside if values.get(key) == PRIVATE and key.startswith(tuple(wanted))}
+    for _ in outside:  # and the user's own keys that those read
+        read = [other for key in kept for other in _references(key, outside[key])]
+        kept |= {key for key in outside if key not in values and within(key, *read)}
+    for key in outside.keys() - kept:
+        put(source, key, as_literal(get(stored, key)))
+        if not any(within(name, key) for name in values):
             remove(source, key)
-            for inner in (inner for inner in values if within(inner, key)):
-                put(source, inner, as_literal(values[inner]))
     return source
 
 
@@ -47,11 +70,12 @@ def _looks_outside(text: str) -> bool:
 
 def references(source: Tree) -> set[str]:
     """The keys that interpolations read."""
-    found = set()
-    for key, value in flatten(source, into_lists=True).items():
-        for dots, name in re.findall(r"\$\{\s*(?:oc\.select:)?(\.*)([\w.-]+)[\s\[,}]", str(value)):
-            found.add(".".join([*key.split(".")[: -len(dots)], name]))
-    return found
+    return {other for key, x in flatten(source, into_lists=True).items() for other in _references(key, str(x))}
+
+
+def _references(key: str, text: str) -> list[str]:
+    found = re.findall(r"\$\{\s*(?:oc\.select:)?(\.*)([\w.-]+)[\s\[,}]", text)
+    return [".".join([*key.split(".")[: -len(dots)], name]) for dots, name in found]
 
 
 def as_literal(value: Any) -> Any:

@@ -47,7 +47,7 @@ def merge(saved: Tree, overrides: Overrides, composed: Tree) -> Tree:
 
 def changes(old: Config, new: Config) -> dict[str, tuple[object, object]]:
     """Key -> (old, new), for each value that differs."""
-    before, after = flatten(old.to_tree()), flatten(new.to_tree())
+    before, after = flatten(old.to_stored()), flatten(new.to_stored())
     per_launch = keys_that_are(OnResume.PER_LAUNCH, old)
     keys = [key for key in after | before if key not in per_launch]
     return {key: (before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from dotenv import dotenv_values
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -48,16 +50,21 @@ class Presets:
     def compose(self, choices: dict[str, str], config_name: str = "config") -> Tree:
         """The config that these presets make, with its interpolations unresolved."""
         for key, name in choices.items():
-            self._refuse_shadowed_or_empty(key.partition("@")[0], name)
+            self._refuse_empty(key.partition("@")[0], name)
         try:
             with self.hydra() as search_path:
-                config = compose(config_name, [search_path, *(hydra_choice(*choice) for choice in choices.items())])
+                overrides = [search_path, *(hydra_choice(*choice) for choice in choices.items())]
+                config = compose(config_name, overrides)
+                if self.folders or self.packages:
+                    self._refuse_shadowed(config_name, overrides)
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
             self._refuse_misnamed(group, name)
             names = self.files(group)
             hint = did_you_mean(name, names) or f" There are: {', '.join(names)}."
             raise UserError(f"There is no preset {group}={name}.{hint}") from error
+        except UserError:
+            raise
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             raise UserError(self._unreadable_file() or f"The presets do not compose: {error}") from error
         tree: Any = OmegaConf.to_container(config)
@@ -74,11 +81,24 @@ class Presets:
         finally:
             GlobalHydra.instance().hydra = outer
 
-    def _refuse_shadowed_or_empty(self, group: str, name: str) -> None:
+    def _refuse_shadowed(self, config_name: str, overrides: list[str]) -> None:
+        """Hydra prefers a built-in preset, also for what a defaults list names. An exact copy does no harm."""
+        reached = GlobalHydra.instance().config_loader().compute_defaults_list(config_name, overrides, RunMode.RUN)
+        roots = [
+            *self.folders,
+            *(resources.files(entry.removeprefix("pkg://").replace("/", ".")) for entry in self.packages),
+        ]
+        for name in (f"{default.config_path}.yaml" for default in reached.defaults if not default.primary):
+            for file in (root / name for root in roots if (root / name).is_file() and (BUILT_IN / name).exists()):
+                if yaml.safe_load(file.read_bytes()) != yaml.safe_load((BUILT_IN / name).read_bytes()):
+                    raise UserError(
+                        f"{file} has the name of a built-in preset, which Hydra would load instead. Rename it, and "
+                        "use its new name in your defaults lists."
+                    )
+
+    def _refuse_empty(self, group: str, name: str) -> None:
         for folder in self.folders:
             file = folder / group / f"{name}.yaml"
-            if folder != BUILT_IN and file.exists() and (BUILT_IN / group / file.name).exists():
-                raise UserError(f"{file} has the name of a built-in preset, which Hydra would load instead. Rename it.")
             if file.exists() and not re.search(r"^\s*[^#\s-]", file.read_text("utf-8-sig", errors="replace"), re.M):
                 raise UserError(f"{file} sets nothing. Save your settings in it, or name another preset.")
 

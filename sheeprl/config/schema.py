@@ -1,6 +1,7 @@
 """The whole config of a run, and of an evaluation."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -19,6 +20,7 @@ from sheeprl.config.section import (
     Share,
     Target,
 )
+from sheeprl.config.tree import get, put
 from sheeprl.errors import UserError
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
@@ -30,7 +32,9 @@ Precision = Annotated[
 Layout = Literal["HWC", "CHW"]
 Wrapper = Annotated[Target, BeforeValidator(lambda entry: {"_target_": entry} if isinstance(entry, str) else entry)]
 FACTORY = "<factory>"  # stands in the config for the target that `sheeprl.train` was given as `env`
+PRIVATE = "<from the environment>"  # stands in a stored config for an argument that `oc.env` gave
 NO_ENV = "no_env"  # the id of a run that learns offline, and has no env to evaluate in
+_ARGUMENT = re.compile(r"((eval\.)?env\.(wrapper|wrappers\.\d+|reset_options)|metric\.logger)\.(?!_target_$).+")
 # Our own envs, and the arguments that their rows depend on.
 SUITES = {
     "sheeprl.envs.suites.gym.make": ("id",),
@@ -66,6 +70,7 @@ class EnvConfig(Section):
     reset_options: Free[dict[str, Any] | None] = None
     seed_every_episode: Free[bool] = True
     own_seed_and_rank: Free[bool] = False
+    action_bound: Fixed[Positive | None] = 1
     vectorized: Fixed[bool] = False
     autoreset_mode: Free[Literal["next_step", "same_step", "disabled"] | None] = None
 
@@ -104,7 +109,9 @@ class DataConfig(Section):
         """How many of a batch's come from the data. A share between 0 and 1 leaves each side at least one."""
         if self.offline or not self.source:
             return batch * self.offline
-        return min(max(round(self.share * batch), self.share > 0), batch - (self.share < 1))
+        if batch == 1 and 0 < self.share < 1:
+            raise UserError("data.share cannot split a batch of one window. Raise algo.per_rank_batch_size.")
+        return min(max(round(self.share * batch), int(self.share > 0)), batch - (self.share < 1))
 
 
 class CheckpointConfig(Section):
@@ -166,6 +173,7 @@ class EvalConfig(Section):
 
 class Config(Section):
     seed: Free[CountOrZero]
+    trust: PerLaunch[bool | None] = None
     num_threads: Free[Count | Literal["auto"] | None]
     dry_run: Free[bool]
     float32_matmul_precision: Free[Literal["highest", "high", "medium"]]
@@ -185,6 +193,7 @@ class Config(Section):
     eval: EvalConfig
     data: DataConfig = DataConfig()
     _factory: Callable[..., Any] | None = None
+    _private: tuple[str, ...] = ()
 
     @property
     def factory(self) -> Callable[..., Any] | None:
@@ -210,6 +219,22 @@ class Config(Section):
     def to_tree(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
+    def to_stored(self) -> dict[str, Any]:
+        """The tree that is written to files and sent to loggers, which has no argument from the environment."""
+        tree = self.to_tree()
+        for key in (key for key in self._private if get(tree, key) is not None):
+            put(tree, key, PRIVATE)
+        return tree
+
+    def keeping_private(self, keys: Iterable[str]) -> Self:
+        """Of these keys, those that are arguments to an env or a logger. Any other is needed to build the agent."""
+        fixed = [f"env.wrapper.{name}" for name in SUITES.get(self.env.wrapper["_target_"], ())]
+        config = self.model_copy()
+        config._private = tuple(
+            key for key in keys if _ARGUMENT.fullmatch(key) and key.removeprefix("eval.") not in fixed
+        )
+        return config
+
 
 class ExportCommand(Section):
     """The options of sheeprl-export."""
@@ -217,7 +242,7 @@ class ExportCommand(Section):
     checkpoint_path: str
     out: str | None
     minari: str | None
-    trust: bool
+    trust: bool | None
 
 
 class EvalDevice(Section):
@@ -229,7 +254,7 @@ class EvalCommand(Section):
 
     checkpoint_path: str
     output_dir: str | None
-    trust: bool
+    trust: bool | None
     episodes: Count
     seed: CountOrZero | None
     greedy: bool

@@ -25,6 +25,7 @@ def get(tree: Tree, key: str) -> Any:
     """The value at a key, or None."""
     node: Any = tree
     for name in key.split("."):
+        node = {str(place): x for place, x in enumerate(node)} if isinstance(node, list) else node
         node = node.get(name) if isinstance(node, dict) else None
     return node
 

@@ -19,7 +19,7 @@ _OTHER_ENV = "Name the env that it was recorded in, with the same wrappers."
 
 def encoded(source: Source, codec: Codec, env: EnvConfig) -> Iterator[tuple[Arrays, float]]:
     """The N + 1 rows of each episode, and its return."""
-    _require_same_actions(source, codec.actions)
+    _require_same_actions(source, codec.actions, env.action_bound)
     if env.exists and (repeat := source.settings.get("action_repeat", env.action_repeat)) != env.action_repeat:
         raise UserError(f"{source.name} was recorded with another action repeat. Set env.action_repeat={repeat}.")
     if (is_clipped := source.settings.get("clip_rewards")) and not env.clip_rewards:
@@ -81,17 +81,6 @@ def _require_image(field: ImageField, values: np.ndarray) -> None:
             f"{key} has images of side {side}, and the env's are {field.given_shape}. If they are what another run's "
             f"agent saw, set env.screen_size={side}."
         )
-    if values.dtype.kind in "iuf" and not (values.dtype == np.uint8 and field.holds_bytes):
-        low, high, slack = values.min(), values.max(), (field.white - field.black) / 255
-        if (
-            low < field.black - slack
-            or high > field.white + slack
-            or (field.holds_bytes and 0 < high <= 1 and (values % 1).any())
-        ):
-            raise BadEpisode(
-                f"{key} goes from {low:g} to {high:g}, and the env's images from {field.black:g} to {field.white:g}. "
-                "Save them as the env gives them."
-            )
 
 
 def _actions(arrays: Arrays, codec: ActionCodec) -> np.ndarray:
@@ -112,9 +101,9 @@ def _actions(arrays: Arrays, codec: ActionCodec) -> np.ndarray:
     return codec.encode(nested(parts), (len(arrays["rewards"]),))
 
 
-def _require_same_actions(source: Source, codec: ActionCodec) -> None:
+def _require_same_actions(source: Source, codec: ActionCodec, bound: float | None) -> None:
     if source.spaces:
-        theirs = ActionCodec.of(source.spaces.actions)
+        theirs = ActionCodec.of(source.spaces.actions, bound)
         own, parts = (dict(zip(c.places, c.parts, strict=True)) for c in (codec, theirs))
         if own.keys() != parts.keys() or not all(own[at].covers(x) and x.covers(own[at]) for at, x in parts.items()):
             there, here = (", ".join(str(part.space()) for part in c.parts) for c in (theirs, codec))

@@ -23,11 +23,13 @@ class Seen:
     high: np.ndarray
     is_whole: bool = True
     is_typed_whole: bool = True
+    dtype: type = np.float32
 
     def add(self, rows: np.ndarray) -> None:
         if rows[0].size == self.low.size:  # the encoder names the episode that differs
             rows = rows.reshape(-1, *self.low.shape)
             self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
+            self.dtype = np.float64 if rows.dtype == np.float64 else self.dtype
             self.is_typed_whole &= rows.dtype.kind != "f"
             self.is_whole &= rows.dtype.kind != "f" or not (rows % 1).any()
 
@@ -44,7 +46,7 @@ class Seen:
             return spaces.Box(0, 1, shape)
         if len(shape) > 1 and self.low.min() >= 0 and top <= 255 and self.is_whole:
             return spaces.Box(0, 255, shape, np.uint8)
-        return spaces.Box(-np.inf, np.inf, shape)
+        return spaces.Box(-np.inf, np.inf, shape, self.dtype)
 
     def as_action(self) -> Space:
         shape = self.low.shape

@@ -1,5 +1,6 @@
 """Datasets of Minari, by the Farama Foundation."""
 
+import json
 import os
 import re
 import shutil
@@ -42,6 +43,10 @@ class MinariEpisodes(Source):
     def __init__(self, name: str, folder: Path) -> None:
         self.name, minari = name, _minari()
         try:
+            if not json.loads((folder / "metadata.json").read_bytes()).keys() >= {"observation_space", "action_space"}:
+                raise ValueError(  # Minari would build the env that the file names, which can be any code
+                    "its metadata.json has no spaces. If you trust the dataset, load it with Minari and save it again."
+                )
             self.dataset = minari.MinariDataset(folder)
         except (ValueError, LookupError, ImportError, AssertionError) as error:
             raise UserError(f"Minari cannot open {folder}: {error}") from error

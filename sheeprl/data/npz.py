@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sheeprl.data.episode import KEYS, BadEpisode, Episode, Source, flat
 from sheeprl.envs.codec.spaces import nested
 from sheeprl.errors import UserError, did_you_mean
 from sheeprl.files import natural_order, replacing
+from sheeprl.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class NpzFiles(Source):
             if episode:
                 yield str(file), episode
             else:
-                log.warning("%s is left out, as it has none of the keys %s.", file, ", ".join(KEYS))
+                log.warning("%s is left out, as it has none of the keys %s.", printable(str(file)), ", ".join(KEYS))
 
 
 def _episode(archive: Any) -> Episode | None:
@@ -91,7 +93,7 @@ def _with_tuples(value: Any) -> Any:
 
 
 class NpzWriter:
-    """Numbers its files after those that are there."""
+    """Numbers its files after those that are there, or that another writer adds meanwhile."""
 
     def __init__(self, folder: Path) -> None:
         try:
@@ -99,9 +101,18 @@ class NpzWriter:
         except OSError as error:
             raise UserError(f"record={folder} cannot be a folder: {error.strerror}. Choose another.") from error
         taken = (re.fullmatch(r"episode_([0-9]+)", file.stem) for file in files_in(folder))
-        self.folder, self.first = folder, max((int(match[1]) + 1 for match in taken if match), default=0)
+        self.folder, self.next = folder, max((int(match[1]) + 1 for match in taken if match), default=0)
 
-    def write(self, index: int, episode: Episode) -> None:
+    def write(self, episode: Episode) -> Path:
         arrays: Any = flat(episode)
-        with replacing(self.folder / f"episode_{self.first + index:05d}.npz") as file:
+        with replacing(path := self._claim()) as file:
             np.savez_compressed(file, **arrays)
+        return path
+
+    def _claim(self) -> Path:
+        """The next free name. It holds an empty file until the episode is whole."""
+        while True:
+            path, self.next = self.folder / f"episode_{self.next:05d}.npz", self.next + 1
+            with suppress(FileExistsError):
+                path.touch(exist_ok=False)
+                return path

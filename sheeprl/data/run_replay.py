@@ -18,6 +18,7 @@ from sheeprl.replay.manifest import entries_of
 from sheeprl.replay.store import Span, Store
 from sheeprl.runs.folder import RunFolder
 from sheeprl.runs.lookup import find
+from sheeprl.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,9 @@ class RunReplay(Source):
         self.spaces, self.settings = _spaces(self.codec), {key: env[key] for key in ("action_repeat", "clip_rewards")}
         self.env_id = env["id"]
         if changes := list(self.changes()):
-            log.warning("The replay of %s is not all as the env gave it: %s.", self.name, "; ".join(changes))
+            log.warning(
+                "The replay of %s is not all as the env gave it: %s.", *map(printable, (self.name, "; ".join(changes)))
+            )
 
     def changes(self) -> Iterator[str]:
         for field in self.codec.images:
@@ -94,9 +97,7 @@ def _cuts(store: Store, span: Span) -> Iterator[tuple[int, int, int]]:
 
 def _spaces(codec: Codec) -> Spaces:
     """A codec does not keep the bounds of vectors."""
-    leaves: dict[Place, Any] = {
-        f.place: spaces.MultiBinary(f.given_shape) for f in (codec.mask.fields if codec.mask else ())
-    }
+    leaves: dict[Place, Any] = {f.place: spaces.MultiBinary(f.given_shape) for f in codec.mask_fields}
     leaves |= {field.place: field.space() for field in codec.fields}
     actions = {place: part.space() for place, part in zip(codec.actions.places, codec.actions.parts, strict=True)}
     return Spaces(as_space(nested(leaves)), as_space(nested(actions)))

@@ -104,11 +104,11 @@ class Autoreset:
 def _guess_mode(info: Any) -> AutoresetMode:
     if any(key in info for key in _FINAL_OBSERVATIONS):
         return AutoresetMode.SAME_STEP
-    log.warning(
-        "The vector env's metadata has no autoreset_mode, so it is taken to reset on the step after an episode's last. "
-        "Set env.autoreset_mode to next_step, same_step or disabled."
+    raise UserError(
+        "The vector env's metadata has no autoreset_mode, so there is no telling when its episodes start. Set "
+        "env.autoreset_mode to same_step if it resets within an episode's last step, next_step if on the step after, "
+        "or disabled."
     )
-    return AutoresetMode.NEXT_STEP
 
 
 def _final_infos(info: Any, done: np.ndarray) -> list[tuple[Any, Any]]:

@@ -20,7 +20,7 @@ class FinishedEpisode(NamedTuple):
 class Envs(Protocol):
     """A rank's `env.num_envs` envs, advanced together a tick at a time."""
 
-    codec: Codec
+    codec: Codec  # with the dtypes and the normalizers that the first env has shown so far
     row: Arrays | None  # the newest of each env, to act on; None if every env is about to reset
 
     @property

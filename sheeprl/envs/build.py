@@ -3,19 +3,29 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import AtariPreprocessing, OrderEnforcing, PassiveEnvChecker, TimeLimit
+import numpy as np
+from gymnasium.wrappers import AtariPreprocessing, MaxAndSkipObservation, OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from sheeprl import scoped
 from sheeprl.config.schema import FACTORY, Config
 from sheeprl.config.targets import accepts, call, locate
+from sheeprl.envs import normalizers
 from sheeprl.envs.autoreset import Autoreset, FirstEnv, require_vector_env
-from sheeprl.envs.codec import keys
+from sheeprl.envs.codec import Codec, keys
 from sheeprl.envs.suites import headless
-from sheeprl.envs.wrappers import ActionRepeat, CheckedApi, EpisodeLimit, ExtraObservations, PlainNumbers, old_api
+from sheeprl.envs.wrappers import (
+    ActionRepeat,
+    CheckedApi,
+    EpisodeLimit,
+    ExtraObservations,
+    PlainNumbers,
+    layers,
+    old_api,
+)
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -43,12 +53,18 @@ def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.E
     env = CheckedApi(env)
     if frames := (settings.max_episode_steps or 0) * settings.action_repeat or own_limit:
         env = TimeLimit(env, frames)
-    limits = [layer for layer in _layers(env) if isinstance(layer, TimeLimit)]
+    limits = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
     env = PlainNumbers(_wrapped(env, config, gym.Env), settings.reset_options)
     if settings.max_episode_steps:  # only now, as a wrapper may read the limit below it
         for layer in limits:
             layer._max_episode_steps = math.inf  # type: ignore[assignment]
-    repeats_itself = "action_repeat" in taken or any(isinstance(layer, AtariPreprocessing) for layer in _layers(env))
+    skipped = _frames_per_step(env)
+    if settings.action_repeat > 1 and skipped not in (1, settings.action_repeat):
+        raise UserError(
+            f"The env skips {skipped:g} frames a step by itself, and env.action_repeat={settings.action_repeat} would "
+            "skip more on top. Give the two the same value, or set env.action_repeat=1."
+        )
+    repeats_itself = "action_repeat" in taken or skipped > 1
     if settings.action_repeat > 1 and not repeats_itself:
         env = ActionRepeat(env, settings.action_repeat)
     if settings.max_episode_steps:
@@ -60,12 +76,23 @@ def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.E
     return env
 
 
+def prepare_for_evaluation(env: gym.Env, codec: Codec) -> gym.Env:
+    """Freeze its normalizers as they were in training, and let an Atari game go on to its last life."""
+    inner = env.unwrapped
+    normalizers.restore(inner.envs.env if isinstance(inner, FirstEnv) else env, codec.normalizers, frozen=True)
+    for layer in layers(env):
+        if isinstance(layer, AtariPreprocessing):
+            layer.terminal_on_life_loss = False
+    return env
+
+
 @scoped.working_folder_importable()
 def build_vector_env(config: Config, count: int, number: int = 0) -> Autoreset:
     """A target that has no say in its size may give another than `count`."""
     settings = config.env
     env, taken = _made(config, number, num_envs=count, vector_size=count, max_episode_steps=settings.max_episode_steps)
     require_vector_env(env)
+    _require_true_scores(env, settings.wrapper)
     if "seed" in settings.wrapper:
         warnings.filterwarnings("ignore", "EnvPool seeds are fixed")  # it would ask for what it has been given
     unmet = {"action_repeat": settings.action_repeat > 1, "max_episode_steps": settings.max_episode_steps}
@@ -119,20 +146,34 @@ def _wrapped(env: Any, config: Config, kind: Any) -> Any:
         env = call(locate(tree["_target_"], f"{key}._target_"), tree, key, env)
         if not isinstance(env, kind):
             raise UserError(f"{key}, {tree['_target_']}, gave a {type(env).__name__}. It must return the wrapped env.")
-    for layer in _layers(env):
-        if vars(layer).keys() & {"obs_rms", "return_rms"}:
-            log.warning(
-                "%s keeps running statistics that no checkpoint holds, so evaluation, a resume and a loaded policy see "
-                "another scale. Take it off: algo.standardize_vectors and algo.scale_rewards do its job.",
-                type(layer).__name__,
-            )
+    if any("return_rms" in getattr(layer, "__dict__", ()) for layer in layers(env)):
+        raise UserError(
+            "NormalizeReward would change the returns that are reported. Take it off the env, and set "
+            "algo.scale_rewards=True, which scales them for learning alone."
+        )
     return env
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        yield from _layers(env.env)
+def _frames_per_step(env: gym.Env) -> float:
+    """As far as Atari games and Gymnasium's wrappers skip frames."""
+    skips = [float(np.mean(getattr(env.unwrapped, "_frameskip", 1)))]
+    skips += [layer.frame_skip for layer in layers(env) if isinstance(layer, AtariPreprocessing)]
+    skips += [layer._skip for layer in layers(env) if isinstance(layer, MaxAndSkipObservation)]
+    return math.prod(skips)
+
+
+def _require_true_scores(env: Any, settings: dict[str, Any]) -> None:
+    """Batched Atari games can clip rewards, and end an episode at a lost life, where no wrapper sees it."""
+    game = list(layers(env))[-1]
+    given = {"reward_clipping": type(game).__name__ == "AtariVectorEnv"} | settings  # its default
+    given |= getattr(getattr(game, "spec", None), "kwargs", {})
+    given |= game.config if isinstance(getattr(game, "config", None), dict) else {}  # EnvPool's
+    for name in (name for name in ("reward_clipping", "reward_clip", "episodic_life") if given.get(name)):
+        env.close()
+        raise UserError(
+            f"With {name} the vector env would report other scores than the game's. Set env.wrapper.{name}=False, or "
+            f"pass {name}=False to make_vec. env.clip_rewards=True clips rewards for learning alone."
+        )
 
 
 def _without_standard_wrappers(env: gym.Env) -> tuple[gym.Env, int | None]:

@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.random import mtrand
 
+from sheeprl import scoped
 from sheeprl.processes import STOP_SIGNALS
 from sheeprl.seeds import derive_seed
 
@@ -25,10 +26,14 @@ class Surroundings:
         self.set_aside: dict[str, Any] = {"numpy": np.random.MT19937(0)}
 
     def __enter__(self) -> None:
+        scoped.global_generators.acquire()
         self._swap()
 
     def __exit__(self, *_: object) -> None:
-        self._swap()
+        try:
+            self._swap()
+        finally:
+            scoped.global_generators.release()
 
     def _swap(self) -> None:
         other, torch = self.set_aside, sys.modules.get("torch")

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import logging
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 import gymnasium as gym
@@ -18,6 +18,13 @@ from sheeprl.errors import UserError
 log = logging.getLogger(__name__)
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """A single or a vector env's wrappers from the outside in, and then the env itself."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from layers(env.env)
 
 
 def old_api(finding: str) -> UserError:
@@ -124,6 +131,16 @@ class UnitActions(gym.Wrapper):
         self.action_space = spaces.Box(-1, 1, env.action_space.shape, np.float32)
 
 
+def as_bytes(rendered: Any) -> np.ndarray:
+    """A frame from `render()`. Floats and flags go from 0 to 1, unless the frame has higher ones."""
+    frame = to_array(rendered)
+    if frame.dtype.kind not in "biuf" or frame.ndim not in (2, 3):
+        raise UserError("The env's render() gives no image in rgb_array mode. Return a [height, width, 3] array.")
+    if frame.dtype.kind in "bf" and frame.max() < 2:
+        frame = frame * 255.0
+    return frame if frame.dtype == np.uint8 else frame.round().clip(0, 255).astype(np.uint8)
+
+
 class ExtraObservations(gym.Wrapper):
     """A Dict observation with the rendered frame, the last reward, or both. A lone observation goes under `name`."""
 
@@ -140,7 +157,7 @@ class ExtraObservations(gym.Wrapper):
                     f"rgb_array mode. Its keys are {list(parts)}: list them in algo.mlp_keys.encoder."
                 )
             env.reset(seed=0)
-            parts[frame_key] = spaces.Box(0, 255, np.shape(env.render()), np.uint8)  # type: ignore[arg-type]
+            parts[frame_key] = spaces.Box(0, 255, as_bytes(env.render()).shape, np.uint8)
         if with_reward:
             parts["reward"] = spaces.Box(-np.inf, np.inf, (1,), np.float32)
         self.observation_space = spaces.Dict(parts)
@@ -156,7 +173,7 @@ class ExtraObservations(gym.Wrapper):
     def _extended(self, observation: Any, reward: float) -> dict[str, Any]:
         parts = {self.name: observation} if self.name else dict(observation)
         if self.frame_key:
-            parts[self.frame_key] = self.env.render()
+            parts[self.frame_key] = as_bytes(self.env.render())
         if self.with_reward:
             parts["reward"] = np.array([reward], np.float32)
         return parts

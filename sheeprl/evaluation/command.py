@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
+from sheeprl import scoped
 from sheeprl.config.schema import EvalCommand
 from sheeprl.data.npz import NpzWriter
 from sheeprl.envs import rows
 from sheeprl.evaluation.episodes import play
 from sheeprl.evaluation.results import Results
+from sheeprl.nn.device import float32_on_cpu
 from sheeprl.nn.gpu import choose_device
 from sheeprl.policy.loading import load
 from sheeprl.reporting.display import Display
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(options: EvalCommand, factory: Callable[..., Any] | None = None) -> Results:
-    with open_display() as display, ExitStack() as undo:
+    with scoped.one_run_at_a_time, open_display() as display, float32_on_cpu(), ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(options.num_threads)
         return _evaluate(options, factory, display)
@@ -32,7 +34,8 @@ def evaluate(options: EvalCommand, factory: Callable[..., Any] | None = None) ->
 
 def _evaluate(options: EvalCommand, factory: Callable[..., Any] | None, display: Display) -> Results:
     device = choose_device(options.fabric.accelerator, "fabric.accelerator")
-    path, config, player = load(options.checkpoint_path, device, options.trust, factory, options.env)
+    path, _, player, env = load(options.checkpoint_path, device, options.trust, factory, options.env)
+    config = env.config(options.env)
     seed = config.seed if options.seed is None else options.seed
     log.info("Evaluating %s on %s, from seed %d", path, config.env.id, seed)
 

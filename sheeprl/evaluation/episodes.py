@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from sheeprl.config.schema import Config
+from sheeprl.data.episode import Episode
 from sheeprl.data.npz import NpzWriter
 from sheeprl.envs import rows
 from sheeprl.envs.pool.patience import Patience
@@ -36,18 +37,20 @@ def play(
     """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if told to stop."""
     patience = patience or Patience()
     results = Results([0.0] * len(seeds), [0] * len(seeds), [{}] * len(seeds), config.eval.metric)
-    waiting = enumerate(seeds)
+    waiting, transcripts, written = enumerate(seeds), dict[int, Episode](), list[Path]()
     videos = folder / "test_videos" if folder and config.env.capture_video else None
 
     def play_in(env: Worker, player: Player) -> Iterator[None]:
-        env.call("use_codec", player.codec.played_in(env.receive()))
+        env.call("prepare_for_evaluation", player.codec.played_in(env.receive()))
         for count, (index, seed) in enumerate(waiting):
             env_seed = seed if config.env.seed_every_episode or not count else None
             env.send("reset", seed, env_seed, videos and videos / f"episode_{index}.mp4", record is not None)
             player.reset(seed)
             yield from _episode(env, player, greedy, results, index)
             if record:
-                record.write(index, env.call("transcribed"))
+                transcripts[index] = env.call("transcribed")
+                while transcripts and min(transcripts) == len(written):  # in the order of their seeds
+                    written.append(record.write(transcripts.pop(len(written))))
 
     with _envs(config, len(seeds), patience) as envs:
         turns = [play_in(env, Player(player.networks, player.codec, player.device)) for env in envs]

@@ -9,7 +9,7 @@ from typing import Any
 
 from sheeprl.envs.info import SUCCESS
 from sheeprl.envs.rows import Arrays
-from sheeprl.figures import figure
+from sheeprl.text import figure
 
 
 @dataclass

@@ -11,11 +11,13 @@ import torch
 from sheeprl.config.schema import Config, ExportCommand
 from sheeprl.data import minari_datasets
 from sheeprl.data.run_replay import RunReplay
+from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError, import_extra
 from sheeprl.export import ports
 from sheeprl.export.check import compare
 from sheeprl.export.formats import FORMATS
 from sheeprl.export.step import ActingStep
+from sheeprl.files import unused
 from sheeprl.policy.loading import load
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def export(options: ExportCommand) -> None:
     if options.out or not options.minari:
-        _export_policy(options, Path(options.out or "policy.onnx").expanduser())
+        _export_policy(options, Path(options.out).expanduser() if options.out else unused(Path("policy.onnx"), "out="))
     if options.minari:
         replay = RunReplay(Path(options.checkpoint_path).expanduser())
         description = "; ".join([f"The replay of a DreamerV3 run on {replay.env_id}", *replay.changes()])
@@ -38,8 +40,8 @@ def _export_policy(options: ExportCommand, out: Path) -> None:
         raise UserError(f"out={options.out} must be a file that ends in .onnx or .pt2.")
     for module in FORMATS[name].modules:
         import_extra(module, name)
-    path, config, player = load(options.checkpoint_path, torch.device("cpu"), options.trust)
-    step, outside = ActingStep(player), list(_outside(config))
+    path, config, player, _ = load(options.checkpoint_path, torch.device("cpu"), options.trust)
+    step, outside = ActingStep(player), list(_outside(config, player.codec))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(dir=out.parent)
@@ -59,11 +61,13 @@ def _export_policy(options: ExportCommand, out: Path) -> None:
         log.info("The file takes what policy.make_env() gives. These stay outside it: %s.", "; ".join(outside))
 
 
-def _outside(config: Config) -> Iterator[str]:
+def _outside(config: Config, codec: Codec) -> Iterator[str]:
     env = config.env
     if env.wrapper["_target_"].endswith("atari.make"):
         yield "AtariPreprocessing, with its resizing"
     yield from (f"the wrapper {wrapper['_target_']}" for wrapper in env.wrappers)
+    if codec.normalizers:
+        yield "NormalizeObservation, with the statistics that make_env gives it"
     if env.action_repeat > 1:
         yield f"repeating each action {env.action_repeat} times"
     if env.reward_as_observation:

@@ -29,7 +29,11 @@ def traced(step: ActingStep) -> ExportedProgram:
     examples = tuple(torch.zeros(2, *port.shape, dtype=getattr(torch, port.dtype)) for port in step.inputs)
     envs = tuple({0: torch.export.Dim.DYNAMIC} for _ in examples)
     with switch.turned_off(), torch.no_grad():
-        return torch.export.export(step.eval().requires_grad_(False), examples, dynamic_shapes=(envs,))
+        program = torch.export.export(step.eval().requires_grad_(False), examples, dynamic_shapes=(envs,))
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else []:
+            node.meta.pop("stack_trace", None)  # it holds the paths of this machine
+    return program
 
 
 def _write_pt2(step: ActingStep, description: str, path: Path) -> None:
@@ -48,6 +52,8 @@ def _write_onnx(step: ActingStep, description: str, path: Path) -> None:
             quiet.enter_context(scoped.log_level(logger, logging.ERROR))
         program = torch.onnx.export(traced(step), input_names=inputs, output_names=outputs, verbose=False)
     assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
     program.model.metadata_props["description"] = description
     program.save(path)
 

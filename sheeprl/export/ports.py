@@ -17,7 +17,7 @@ class Port(NamedTuple):
 def raw_fields(codec: Codec) -> list[Field]:
     """One for each part of the observation that is read."""
     fields: dict[Place, Field] = {}
-    for field in (*codec.fields, *(codec.mask.fields if codec.mask else ())):
+    for field in (*codec.fields, *codec.mask_fields):
         fields.setdefault(field.place, field)
     return list(fields.values())
 
@@ -49,6 +49,8 @@ def description(codec: Codec, state_size: int, outside: list[str]) -> dict[str, 
 
 
 def _dtype(field: Field) -> str:
+    if field.given_dtype:
+        return field.given_dtype
     if isinstance(field, ImageField) and field.holds_bytes:
         return "uint8"
     return "int64" if isinstance(field, VectorField) and field.counts else "float32"

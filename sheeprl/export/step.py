@@ -45,18 +45,18 @@ class ActingStep(nn.Module):
 def _vector(field: VectorField, raw: Tensor) -> Tensor:
     values = raw.unsqueeze(-1).flatten(1)
     if not field.counts:
-        return values
+        return values.to(getattr(torch, field.dtype))
     element = torch.tensor([index for index, count in enumerate(field.counts) for _ in range(count)])
     meanings = [
         start + offset for start, count in zip(field.starts, field.counts, strict=True) for offset in range(count)
     ]
-    return (values.index_select(1, element) == torch.tensor(meanings)).float()
+    return (values.long().index_select(1, element) == torch.tensor(meanings)).float()
 
 
 def _image(field: ImageField, raw: Tensor) -> Tensor:
     """[envs, side, side, channels], in whole numbers from 0 to 255."""
     pixels, layout = raw.float(), "B" + field.layout
-    if raw.dtype != torch.uint8:
+    if raw.dtype != torch.uint8 or not field.holds_bytes:
         pixels = ((pixels - field.black) * (255 / (field.white - field.black))).round().clamp(0, 255)
     for missing in (name for name in "NC" if name not in layout):
         pixels, layout = pixels.unsqueeze(-1), layout + missing
@@ -71,7 +71,7 @@ def _image(field: ImageField, raw: Tensor) -> Tensor:
 
 
 def _legal(mask: ActionMask, raw: dict[Place, Tensor]) -> Tensor:
-    entries = torch.cat([raw[field.place].unsqueeze(-1).flatten(1) != 0 for field in mask.fields], 1)
+    entries = torch.cat([raw[field.place].unsqueeze(-1).flatten(1).float() != 0 for field in mask.fields], 1)
     positions = torch.tensor(mask.positions)
     return entries.index_select(1, positions.clamp(min=0)) | (positions < 0)
 

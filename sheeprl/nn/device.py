@@ -1,7 +1,7 @@
 """Where a rank's tensors live, and in what precision they are multiplied."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,20 @@ class Device:
         if self.is_cuda:
             tensors = {key: tensor.pin_memory() for key, tensor in tensors.items()}
         return {key: tensor.to(self.torch_device, non_blocking=True) for key, tensor in tensors.items()}
+
+
+@contextmanager
+def float32_on_cpu() -> Iterator[None]:
+    """Torch's own defaults for new tensors and for precision, whatever the caller has set."""
+    with ExitStack() as undo:
+        if torch.get_default_dtype() != torch.float32:
+            undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
+        if torch.empty(()).device.type != "cpu":
+            undo.enter_context(torch.device("cpu"))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def fetch(tensor: Tensor) -> Callable[[], np.ndarray]:

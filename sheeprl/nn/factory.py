@@ -9,11 +9,6 @@ from torch import Tensor, nn
 
 from sheeprl.nn.linear import BlockLinear, Linear, OneHotLinear
 
-ACTIVATIONS = [
-    f"{module}.{name}"
-    for module in ("torch.nn", "torch.nn.modules.activation")
-    for name in nn.modules.activation.__all__
-]
 _STD_AFTER_CUT = 0.87962566  # of a unit normal cut at two sigma
 
 

@@ -39,6 +39,11 @@ class Ranks:
             parts = flat.div_(self.count).split([tensor.numel() for tensor in tensors])
             torch._foreach_copy_(tensors, [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)])
 
+    def mean(self, x: Tensor) -> Tensor:
+        """Over the ranks, in place."""
+        self.average([x])
+        return x
+
     def gather(self, x: Tensor) -> Tensor:
         """The ranks' tensors, joined along the first axis."""
         if self.count == 1:

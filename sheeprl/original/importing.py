@@ -22,6 +22,7 @@ def checkpoint_of(path: Path, settle: Callable[[Tree, Config], Config]) -> Check
     run = _read(path)
     source = settings.overrides_of(run)[1]
     source["env"]["sync_env"], source["run_name"] = True, "original"
+    source["env"]["action_bound"] = 1
     own = config_of(source)
     config = settle(source, own)
     if (target := config.env.wrapper["_target_"]).startswith("sheeprl.envs.") and ".suites." not in target:

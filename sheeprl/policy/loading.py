@@ -1,62 +1,78 @@
 """From a path to a player: for a checkpoint of ours, or of the original SheepRL."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from sheeprl.algos import build_networks
-from sheeprl.config.interpolation import without_environment
-from sheeprl.config.schema import Config
+from sheeprl.config.schema import PRIVATE, Config
 from sheeprl.config.tree import Tree, flatten
-from sheeprl.config.trust import refuse_foreign_code
+from sheeprl.config.trust import ENV, NETWORKS, Trust
 from sheeprl.config.validation import validate
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
-from sheeprl.nn.factory import ACTIVATIONS
+from sheeprl.nn.device import float32_on_cpu
 from sheeprl.policy.player import Player
 from sheeprl.runs.checkpoint import Foreign
 from sheeprl.runs.lookup import find
+
+Factory = Callable[..., Any] | None
+
+
+@dataclass(frozen=True)
+class StoredEnv:
+    """A checkpoint's env. Nothing that it names is imported, and no variable is read, until `config` is called."""
+
+    source: Tree
+    stored: Config
+    trust: bool | None
+    factory: Factory
+
+    def config(self, changes: Tree | None = None, factory: Factory = None) -> Config:
+        """The config to build it from. `changes` go on top of the run's `eval.env`, and None is the env as trained."""
+        trust, config = Trust(self.trust, typed=flatten({"env": changes}) if changes else ()), self.stored
+        if changes is not None or PRIVATE in flatten(config.to_tree()["env"], into_lists=True).values():
+            from sheeprl.config.sources import for_playing  # it takes Hydra
+
+            trust, config = for_playing(self.source, config, changes, trust)
+        config = config.with_factory(factory or self.factory)
+        trust.require_code(config, ENV)
+        return config
 
 
 class Loaded(NamedTuple):
     path: Path
     config: Config
     player: Player
+    env: StoredEnv
 
 
+@float32_on_cpu()
+@torch.inference_mode(False)
 def load(
-    path: str | Path,
-    device: torch.device,
-    trust: bool,
-    factory: Callable[..., Any] | None = None,
-    evaluating: Tree | None = None,
+    path: str | Path, device: torch.device, trust: bool | None, factory: Factory = None, changes: Tree | None = None
 ) -> Loaded:
-    """`evaluating` holds changes to the env, on top of the run's own `eval.env`. None is the env as trained."""
-
-    def settle(source: Tree, config: Config) -> Config:
-        if evaluating is not None:
-            from sheeprl.config.sources import for_evaluation  # it takes Hydra
-
-            config = for_evaluation(source, config, evaluating)
-        config = config.with_factory(factory)
-        if not trust:
-            refuse_foreign_code(config, ACTIVATIONS, flatten({"env": evaluating}) if evaluating else ())
-        return config
-
+    """The env's `changes` are needed only for the original's checkpoints, whose spaces come from building it."""
     try:
         found = find(path)
         file, checkpoint = found.path, found.checkpoint
     except Foreign as foreign:
         from sheeprl.original.importing import checkpoint_of
 
-        file, checkpoint = foreign.path, checkpoint_of(foreign.path, settle)
-    source = without_environment(checkpoint["config_source"], checkpoint["config"])
-    config, codec = settle(source, validate(Config, checkpoint["config"])), Codec.from_dict(checkpoint["codec"])
-    networks = build_networks(config.algo, codec, device)
+        file = foreign.path
+        checkpoint = checkpoint_of(file, lambda source, own: StoredEnv(source, own, trust, factory).config(changes))
+    config, codec = validate(Config, checkpoint["config"]), Codec.from_dict(checkpoint["codec"])
+    strict = trust is False and changes is None
+    Trust(trust).require_code(config.with_factory(factory), (*NETWORKS, *ENV) if strict else NETWORKS)
+    networks = build_networks(config.algo, codec, torch.device("cpu"))
     try:
         networks.load_weights(checkpoint["agent"])
     except RuntimeError as error:
         raise UserError(f"The weights of {file} do not fit its config: {str(error).splitlines()[1].strip()}") from error
-    return Loaded(file, config, Player(networks, codec, device))
+    if device.type == "mps" and any(x.dtype == torch.float64 for x in networks.weights().values()):
+        raise UserError("This agent keeps its scales in float64, which Apple's mps lacks. Load it with device='cpu'.")
+    player = Player(networks.to(device), codec, device)
+    return Loaded(file, config, player, StoredEnv(checkpoint["config_source"], config, trust, factory))

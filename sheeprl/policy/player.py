@@ -7,7 +7,7 @@ from sheeprl.algos import Networks
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
-from sheeprl.nn.device import Device
+from sheeprl.nn.device import Device, float32_on_cpu
 from sheeprl.nn.shortcuts.recording import Recorded
 from sheeprl.seeds import derive_seed
 
@@ -27,6 +27,7 @@ class Player:
         if seed is not None:
             self.generator.manual_seed(derive_seed(int(seed), "policy"))
 
+    @float32_on_cpu()
     @torch.inference_mode()
     def act(
         self, observations: Arrays, is_first: np.ndarray | bool, greedy: bool, previous: np.ndarray | None = None
@@ -47,6 +48,7 @@ class Player:
         self.actions, self.legal = actions.cpu().numpy(), row.get("legal")
         return self.actions
 
+    @float32_on_cpu()
     @torch.inference_mode()
     def imagine(self, actions: np.ndarray | None, horizon: int, greedy: bool, seed: int | None) -> Arrays:
         """[horizon] rows of one env. Without a seed they are drawn from a copy of the player's stream."""

@@ -8,14 +8,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from sheeprl.config.schema import Config
 from sheeprl.envs import rows
-from sheeprl.envs.build import build_env
+from sheeprl.envs.build import build_env, prepare_for_evaluation
 from sheeprl.envs.codec.fields import Mismatch
 from sheeprl.envs.codec.spaces import Batch, at
 from sheeprl.errors import UserError
-from sheeprl.nn.device import Tensors
-from sheeprl.policy.player import Player
+from sheeprl.nn.device import Tensors, float32_on_cpu
+from sheeprl.policy.loading import Loaded
 
 
 class Future(NamedTuple):
@@ -34,8 +33,9 @@ class Policy:
     It remembers the episode so far, so call `reset` when one starts.
     """
 
-    def __init__(self, player: Player, config: Config, greedy: bool) -> None:
-        self._player, self._config, self._greedy, self._codec = player, config, greedy, player.codec
+    def __init__(self, loaded: Loaded, greedy: bool) -> None:
+        _, self._config, self._player, self._env = loaded
+        self._greedy, self._codec = greedy, self._player.codec
         self._batch: Batch = ()  # of the last observation
 
     def reset(self, seed: int | None = None) -> None:
@@ -94,7 +94,7 @@ class Policy:
 
     def make_env(self, env: Callable[..., Any] | None = None) -> gym.Env:
         """The env as it was trained on, with its wrappers, action repeat and time limit. `env` is its factory."""
-        return build_env(self._config.with_factory(env))
+        return prepare_for_evaluation(build_env(self._env.config(factory=env)), self._codec)
 
     def _act(self, observation: Any, batch: Batch, reset: Any, greedy: bool | None, previous: Any) -> Any:
         with _callers_mistakes():
@@ -110,6 +110,7 @@ class Policy:
             raise UserError("The policy has seen nothing since its reset. Call policy(observation) first.")
         return self._player.memory
 
+    @float32_on_cpu()
     @torch.inference_mode()
     def _read(self, function: Callable[[Tensors], torch.Tensor]) -> np.ndarray:
         values = function(self._memory()).cpu().numpy()

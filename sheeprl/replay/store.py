@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sheeprl.files import sync_folder
+from sheeprl.files import delete, sync_folder
 from sheeprl.replay.segments import FILE_NAME, Entry, Layout, Segment, SegmentInMemory, by_key, checksum, record_type
 
 _SEGMENTS_PER_BUFFER = 16
@@ -111,7 +111,7 @@ class Store:
         needed = keep | {segment.entry.file for segment in self.segments}
         for path in self.folder.glob("*.npy"):
             if FILE_NAME.fullmatch(path.name) and path.name not in needed:
-                path.unlink()
+                delete(path)
 
     def close(self) -> None:
         """Rows that were never saved are of no more use."""
@@ -143,7 +143,7 @@ class Store:
         segment = self.segments.pop(0)
         segment.close()
         if not segment.in_a_checkpoint:
-            segment.path.unlink(missing_ok=True)
+            delete(segment.path)
 
 
 def _link(source: Path, target: Path) -> None:

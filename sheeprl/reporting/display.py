@@ -18,7 +18,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from sheeprl.figures import figure
+from sheeprl.text import figure, printable
 
 PLAIN_LINE_SECONDS = 15.0
 _RATE_SECONDS = 60  # rates and the ETA look this far back
@@ -68,7 +68,11 @@ class Status:
             f"{self.updates:,} updates",
             f"{updates / seconds:.3g} updates/s" if updates else "- updates/s",
             f"return {figure(fmean(returns))}" if returns else "return -",
-            *(f"{key} {figure(fmean(values))}" for key, kept in list(self.infos.items()) if (values := list(kept))),
+            *(
+                f"{printable(key)} {figure(fmean(values))}"
+                for key, kept in list(self.infos.items())
+                if (values := list(kept))
+            ),
             "ETA -" if left is None else f"ETA {timedelta(seconds=round(left))}",
         ]
 
@@ -106,7 +110,7 @@ class Display(logging.Handler):
         logger.propagate = self._logger_was[1]
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
+        message = printable(record.getMessage())
         if record.levelno < logging.WARNING:
             self.say(message)
         elif message not in self._warned:
@@ -119,7 +123,7 @@ class Display(logging.Handler):
     def say(self, message: str | Text) -> None:
         """Lines are left unwrapped, so that a path or a command can be copied."""
         if not self.quiet:
-            self.console.print(Text(message) if isinstance(message, str) else message, soft_wrap=True)
+            self.console.print(Text(printable(message)) if isinstance(message, str) else message, soft_wrap=True)
 
     @contextmanager
     def during(self, phase: str) -> Iterator[None]:

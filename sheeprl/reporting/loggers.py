@@ -1,9 +1,12 @@
 """Lightning's loggers, opened so that a resumed run continues its curves."""
 
 import io
+import logging
+import os
 import secrets
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +19,8 @@ from sheeprl.config.targets import instantiate, locate
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, import_extra
 from sheeprl.reporting.history import read_csv
+
+log = logging.getLogger(__name__)
 
 _CSV_BACKUP = "metrics.csv.old"
 _PLAIN_TENSORBOARD = {"_target_": "lightning.fabric.loggers.TensorBoardLogger"}
@@ -53,26 +58,31 @@ class CurveLog:
         self.last_step: int = saved["last_step"] if saved else -1
         self.remote_id: str | None = saved["remote_id"] if saved and saved["kind"] == self.kind else None
         earlier = _take_csv_rows(folder, self.last_step) if self.kind == "CSVLogger" else []
-        self.undo = ExitStack()
+        self.undo, self.failures = ExitStack(), set[type]()
+        self.undo.enter_context(_wandb_settings_kept() if self.kind == "WandbLogger" else nullcontext())
+        self.experiment: Any = None
         try:
             self.logger: Any = self._open(tree, folder)
-            with warnings.catch_warnings():
+            with self._surviving(unless=TypeError), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Experiment logs directory .* exists")  # it is the run's own
                 self.experiment = getattr(self.logger, "experiment", None)  # opens the files, or connects
         except TypeError as error:
+            self.undo.close()
             raise UserError(f"metric.logger does not fit {self.kind}: {error}.") from error
-        for step, values in earlier:
-            self.logger.log_metrics(values, step)
-        if self.kind in _EXTRAS and self.remote_id is None:
-            self.logger.log_hyperparams(flatten(config))
-            self.remote_id = str(self.logger.version)
-        self.logger.save()
-        (folder / _CSV_BACKUP).unlink(missing_ok=True)
+        with self._surviving():
+            for step, values in earlier:
+                self.logger.log_metrics(values, step)
+            if self.kind in _EXTRAS and self.remote_id is None:
+                self.logger.log_hyperparams(flatten(config))
+                self.remote_id = str(self.logger.version)
+            self.logger.save()
+            (folder / _CSV_BACKUP).unlink(missing_ok=True)
 
     def log(self, values: dict[str, float], step: int) -> None:
         self.last_step = step
-        self.logger.log_metrics(values, step)
-        self.logger.save()
+        with self._surviving():
+            self.logger.log_metrics(values, step)
+            self.logger.save()
 
     def log_picture(self, tag: str, file: Path, step: int) -> None:
         """TensorBoard plays a GIF that is passed as an image. Other loggers leave it at the file."""
@@ -81,18 +91,33 @@ class CurveLog:
             data = file.read_bytes()
             width, height = Image.open(io.BytesIO(data)).size
             image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=data)
-            self.experiment._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+            with self._surviving():
+                summary = Summary(value=[Summary.Value(tag=tag, image=image)])
+                self.experiment._get_file_writer().add_summary(summary, step)
 
     def state_dict(self) -> dict[str, Any]:
-        self.logger.save()
+        with self._surviving():
+            self.logger.save()
         return {"kind": self.kind, "last_step": self.last_step, "remote_id": self.remote_id}
 
     def close(self, ending: Literal["success", "stopped", "failed"]) -> None:
         stopped = "KILLED" if self.kind == "MLFlowLogger" else "aborted"
-        self.logger.finalize(stopped if ending == "stopped" else ending)
-        if self.kind == "WandbLogger" and self.experiment:
-            self.experiment.finish(exit_code=_WANDB_EXIT_CODES[ending])
-        self.undo.close()
+        with self.undo, self._surviving():
+            self.logger.finalize(stopped if ending == "stopped" else ending)
+            if self.kind == "WandbLogger" and self.experiment:
+                self.experiment.finish(exit_code=_WANDB_EXIT_CODES[ending])
+
+    @contextmanager
+    def _surviving(self, unless: Any = ()) -> Iterator[None]:
+        """A logger's server may be down for a while. Each kind of failure is told once, and each log tries again."""
+        try:
+            yield
+        except unless:
+            raise
+        except (Exception, SystemExit) as error:
+            if type(error) not in self.failures:
+                log.warning("The %s failed (%r). The run goes on, and its curves may have a gap.", self.kind, error)
+            self.failures.add(type(error))
 
     def _open(self, tree: Tree, folder: Path) -> Any:
         if tree == _PLAIN_TENSORBOARD:
@@ -109,6 +134,21 @@ class CurveLog:
             "MLFlowLogger": {"run_id": self.remote_id},
         }
         return instantiate(tree, "metric.logger", **by_kind.get(self.kind, {}))
+
+
+@contextmanager
+def _wandb_settings_kept() -> Iterator[None]:
+    """Lightning goes offline by setting WANDB_MODE, which W&B then keeps for every later run of the process."""
+    wandb, before = import_extra("wandb", "wandb"), {k: v for k, v in os.environ.items() if k.startswith("WANDB_")}
+    callers_run = wandb.run
+    try:
+        yield
+    finally:
+        if callers_run is None:
+            wandb.teardown()
+        for name in [name for name in os.environ if name.startswith("WANDB_")]:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _take_csv_rows(folder: Path, last_step: int) -> list[tuple[int, dict[str, float]]]:

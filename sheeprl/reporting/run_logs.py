@@ -23,7 +23,7 @@ class RunLogs:
         self.seconds = {"updating": 0.0, "collecting": 0.0}
         self.started = time.monotonic()
         curves = saved and saved["curves"] | ({} if in_place else {"remote_id": None})  # a branch is a run of its own
-        self.curves = CurveLog(config.metric.logger, folder, config.to_tree(), curves)
+        self.curves = CurveLog(config.metric.logger, folder, config.to_stored(), curves)
         self.episodes = EpisodeLog(folder, *((saved["episodes_bytes"], saved.get("info_keys", [])) if saved else ()))
 
     def __enter__(self) -> Self:

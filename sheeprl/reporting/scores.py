@@ -13,6 +13,7 @@ from sheeprl.errors import UserError, import_extra
 from sheeprl.reporting.experiments import by_env_and_experiment
 from sheeprl.reporting.history import History
 from sheeprl.reporting.spreadsheets import as_text
+from sheeprl.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -70,4 +71,4 @@ def _cell(value: str | float | None, text: Callable[[str], str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\|*`<\[\]$~]|\b_|_\b)", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\|*`<\[\]$~]|\b_|_\b)", r"\\\1", printable(" ".join(text.split())))

@@ -9,6 +9,7 @@ from rich.text import Text
 from sheeprl.config.schema import Config
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
+from sheeprl.text import printable
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def summary(
         ("Plan", plan),
         *_labelled("Replay", replay),
     ]
-    return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), text) for label, text in lines)
+    return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), printable(text)) for label, text in lines)
 
 
 def _labelled(label: str, lines: list[str]) -> list[tuple[str, str]]:

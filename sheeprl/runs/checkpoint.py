@@ -33,10 +33,10 @@ class Foreign(UserError):
 
 
 def write(path: Path, config: Config, codec: Codec, content: Checkpoint) -> None:
-    header = {"format_version": FORMAT_VERSION, "config": config.to_tree(), "codec": codec.to_dict()}
+    header = {"format_version": FORMAT_VERSION, "config": config.to_stored(), "codec": codec.to_dict()}
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as file:
-        torch.save(header | portable(content), file)
+        torch.save(portable(header | content), file)
 
 
 def read(path: Path, lazily: bool = False) -> Checkpoint:
@@ -75,10 +75,10 @@ def portable(value: Any) -> Any:
     """The same tree with every array as a CPU tensor, which `weights_only` loading accepts on any machine."""
     if isinstance(value, dict):
         return {key: portable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [portable(item) for item in value]
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(portable, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return torch.from_numpy(np.asarray(value))
     return value.detach().cpu() if isinstance(value, torch.Tensor) else value
 
 

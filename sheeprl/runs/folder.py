@@ -12,9 +12,11 @@ import yaml
 
 from sheeprl.config.schema import Config
 from sheeprl.errors import UserError
-from sheeprl.files import replacing
+from sheeprl.files import delete, replacing
+from sheeprl.text import without_controls
 
 _CHECKPOINT = r"ckpt_([0-9]+)_0\.ckpt"
+_DEBRIS = re.compile(r"(.*\.ckpt|config\.yaml|episodes\.csv|newest_checkpoint\.txt)(\.[0-9a-f]{8})?\.tmp")
 _NEWEST = "newest_checkpoint.txt"
 _CONFIG_HEADER = (
     "# The values in effect. Editing this file changes nothing: a resume reads the checkpoint's own config,\n"
@@ -45,7 +47,7 @@ def new_version(parent: Path, fix: str = "Set log_root to a place that you can w
 
 def named_run(config: Config) -> Path:
     """The folder that holds a run's versions."""
-    return Path(config.log_root).expanduser() / config.root_dir / config.run_name
+    return Path(config.log_root).expanduser() / without_controls(config.root_dir) / without_controls(config.run_name)
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         with replacing(self.path / "config.yaml") as file:
             file.write(
-                (_CONFIG_HEADER + yaml.safe_dump(config.to_tree(), sort_keys=False, allow_unicode=True)).encode()
+                (_CONFIG_HEADER + yaml.safe_dump(config.to_stored(), sort_keys=False, allow_unicode=True)).encode()
             )
 
     def copy_logs_from(self, source: "RunFolder") -> None:
@@ -105,8 +107,9 @@ class RunFolder:
 
     def clear_debris(self) -> None:
         """Of a save that was cut short."""
-        for file in (self.path / "checkpoint").glob("*.ckpt.tmp"):
-            file.unlink()
+        for file in [*self.path.glob("*.tmp"), *self.path.glob("checkpoint/*.tmp")]:
+            if _DEBRIS.fullmatch(file.name):
+                delete(file)
 
 
 def _numbered(paths: Iterable[Path], pattern: str) -> list[Path]:

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from sheeprl.envs.codec import Codec
 
 Checkpoint = dict[str, Any]
@@ -53,7 +55,26 @@ def _named_moments(moments: dict[int, Any], shapes: dict[str, tuple[int, ...]]) 
     }
 
 
-MIGRATIONS: tuple[Callable[[Checkpoint], None], ...] = (_name_what_was_kept_by_position,)  # from format 1, 2, ...
+def _make_scales_robust(checkpoint: Checkpoint) -> None:
+    """Format 2 kept mean squares, and no histogram of magnitudes."""
+    for tensors in (checkpoint["agent"], checkpoint.get("learner", {}).get("statistics", {})):
+        if (moments := tensors.get("world_model.vectors.moments.mean")) is not None:
+            mean, variance = moments[0], moments[1] - moments[0].square()
+            variance = torch.where(variance > (1e-6 * mean).square(), variance, 0)  # it read less as a constant
+            tensors["world_model.vectors.moments.mean"] = torch.stack([mean, variance])
+            tensors |= _empty_range("world_model.vectors", len(mean))
+        if (square := tensors.get("world_model.rewards.square.mean")) is not None:
+            tensors["world_model.rewards.square.mean"] = torch.cat([square[None], square.new_zeros(255)])
+            tensors |= _empty_range("world_model.rewards", 1)
+
+
+def _empty_range(owner: str, size: int) -> dict[str, torch.Tensor]:
+    tensors = {"bound": torch.full((size,), math.inf), "shares.mean": torch.zeros(256, size)}
+    return {f"{owner}.range.{name}": x.double() for name, x in (tensors | {"shares.count": torch.zeros(())}).items()}
+
+
+# From format 1, 2, ...
+MIGRATIONS: tuple[Callable[[Checkpoint], None], ...] = (_name_what_was_kept_by_position, _make_scales_robust)
 FORMAT_VERSION = 1 + len(MIGRATIONS)
 
 

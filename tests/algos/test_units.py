@@ -38,7 +38,7 @@ def test_updates_and_actions_do_not_depend_on_the_units_of_observations_or_rewar
 def test_constant_rare_and_one_hot_coordinates_and_no_reward_at_all_are_safe():
     agent, batch = small(observation=Dict(state=tiny.VECTOR, tile=Discrete(2)))
     batch["obs/state"][:], batch["obs/tile"][:], batch["reward"][:] = (0, 1e6, 0.1, 0), (1, 0), 0
-    batch["obs/state"][2, 0] += np.float32([0, 0.5, 0, 1e-4])  # rounding noise on a million, and a rare event
+    batch["obs/state"][2, 0] += np.float64([0, 1e-9, 0, 1e-4])  # rounding noise on a million, and a rare event
     for _ in range(3):
         assert all(value.isfinite() for value in agent.update(batch).values())
     unseen = {"obs/state": torch.tensor([5, -1e6, 0.2, 1e30]), "obs/tile": torch.tensor([0.0, 1])}
@@ -49,10 +49,10 @@ def test_constant_rare_and_one_hot_coordinates_and_no_reward_at_all_are_safe():
 def test_a_running_mean_is_plain_at_first_and_then_forgets():
     mean = RunningMean()
     for value in (1.0, 2.0, 6.0):
-        mean.update(torch.tensor(value, dtype=torch.float64), Ranks())
+        mean.update(torch.tensor(value, dtype=torch.float64))
     assert mean.mean == pytest.approx(3)
     mean.count += 1e6
-    mean.update(torch.tensor(1003, dtype=torch.float64), Ranks())
+    mean.update(torch.tensor(1003, dtype=torch.float64))
     assert mean.mean == pytest.approx(4)
 
 
@@ -61,7 +61,7 @@ def test_a_skipped_update_leaves_the_statistics_as_they_were():
     agent.update(batch)
     before = {name: value.clone() for name, value in agent.statistics.items()}
     assert agent.update(batch | {"obs/state": batch["obs/state"] * np.nan})["Grads/skipped"]
-    assert len(before) == 8
+    assert len(before) == 14
     torch.testing.assert_close(agent.statistics, before, rtol=0, atol=0)
 
 

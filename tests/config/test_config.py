@@ -159,3 +159,14 @@ def test_the_originals_other_keys_are_noticed_accepted_or_refused(caplog):
     ]:
         with pytest.raises(UserError, match=message):
             tiny.config(typed)
+
+
+@pytest.mark.parametrize("name", ["env/gym", "env/default", "algo/default"])
+def test_an_edited_copy_of_a_built_in_preset_is_refused_wherever_a_defaults_list_reaches_it(name):
+    copy = Path(f"mine/{name}.yaml")
+    copy.parent.mkdir(parents=True)
+    copy.write_text((tiny.ROOT / f"configs/{name}.yaml").read_text() + "# a comment changes nothing\n")
+    assert prepare(["exp=dreamer_v3_small"], Presets(["mine"])).config.env.id == "CartPole-v1"
+    copy.write_text(copy.read_text() + "edited: True\n")
+    with pytest.raises(ValueError, match=f"mine/{name}.yaml has the name of a built-in"):
+        prepare(["exp=dreamer_v3_small"], Presets(["mine"]))

@@ -34,6 +34,7 @@ FOR_DATA_OR_EXPLORING = (
     "algo.loss_scales.cloning",
 )
 NOT_READ_BY_A_PLAIN_RUN = {
+    "trust",
     *("algo.intrinsic_reward_multiplier", "buffer.load_from_exploration"),  # for exploring
     *("algo.loss_scales.cloning", "data.share", "data.accept_changes"),  # for recorded data
     *("algo.dense_units", "algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them

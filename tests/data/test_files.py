@@ -168,5 +168,5 @@ def test_without_an_env_the_spaces_just_hold_the_data():
     assert actions == Dict(
         gear=Discrete(3), keys=MultiDiscrete([2, 3]), push=Box(np.float32([-0.5, 1]), np.float32([3, 1]))
     )
-    assert observations["tile"] == Discrete(3) and observations["speed"] == Box(-np.inf, np.inf, (1,))
+    assert observations["tile"] == Discrete(3) and observations["speed"] == Box(-np.inf, np.inf, (1,), np.float64)
     assert observations["image"] == Box(0, 255, (9, 9, 3), np.uint8)

@@ -52,8 +52,8 @@ def test_a_replay_gives_its_rows_again_directly_through_npz_and_through_minari(e
     assert_same_rows(episodes.rows_in(run, codec, config), expected)
 
     writer, config = NpzWriter(tmp_path / "files"), tiny.config(*env, "env.clip_rewards=False")
-    for index, episode in enumerate(sheeprl.episodes(run)):
-        writer.write(index, episode)
+    for episode in sheeprl.episodes(run):
+        writer.write(episode)
     assert_same_rows(episodes.rows_in("files", codec, config), expected)
 
     assert command(f"checkpoint_path={run}", "minari=me/any-v0", entry="export").code == 0

@@ -36,7 +36,7 @@ def random_space(rng, depth=0):
 
 
 def test_generated_spaces_get_valid_actions_and_observations_of_the_declared_layout():
-    rng, config = np.random.default_rng(0), tiny.config()
+    rng, config = np.random.default_rng(0), tiny.config("env.action_bound=1")
     for seed in range(200):
         space = random_space(rng)
         space.seed(seed)
@@ -49,11 +49,10 @@ def test_generated_spaces_get_valid_actions_and_observations_of_the_declared_lay
             assert (array.dtype, array.shape) == codec.row_layout()[key]
 
 
-def test_finite_bounds_are_reached_and_an_unbounded_side_gets_a_unit_range(caplog):
-    codec = ActionCodec.of(Box(np.float32([-0.3, 2, -np.inf, -np.inf]), np.float32([7.1, np.inf, 5, np.inf])))
+def test_finite_bounds_are_reached_and_an_unbounded_side_reaches_as_far_as_it_is_told():
+    codec = ActionCodec.of(Box(np.float32([-0.3, 2, -np.inf, -np.inf]), np.float32([7.1, np.inf, 5, np.inf])), 1)
     assert np.array_equal(codec.decode(-np.ones(4)), np.float32([-0.3, 2, 4, -1]))
     assert np.array_equal(codec.decode(np.ones(4)), np.float32([7.1, 3, 5, 1]))
-    assert "unbounded" in caplog.text
 
 
 def test_discrete_observations_are_one_hot_from_their_start():

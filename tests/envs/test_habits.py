@@ -103,12 +103,6 @@ def test_a_wrapper_sees_the_time_limit_in_frames(settings, frames):
     assert run_pool(151, *wrapped, *settings)[1][0].length == frames // 2
 
 
-@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
-def test_a_wrapper_with_running_statistics_is_named(name, caplog):
-    run_pool(1, f"env.wrappers=[gymnasium.wrappers.{name}]")
-    assert f"{name} keeps running statistics" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("position", "value", "message"),
     [

@@ -128,13 +128,35 @@ def test_without_a_final_observation_the_one_before_stands_in_with_a_notice(capl
     assert batch["obs/state"][:5, 0, 0].tolist() == [0, 1, 2, 2, 0] and "compute_final_obs" in caplog.text
 
 
-def test_an_env_with_the_shortest_episodes_loses_rows_but_no_row_is_false(monkeypatch):
-    monkeypatch.setattr(backlog, "_MOST_ROWS", 4)
-    lengths = iter([3, 99, 99])
-    batch, _ = collect(sync(lambda: Counter(next(lengths)), "SAME_STEP"), *VECTOR)
-    counts, is_first = batch["obs/state"][..., 0], batch["is_first"]
-    assert len(counts) == 40 and counts[:, 1].tolist() == list(range(40))
-    assert (np.diff(counts, axis=0) == 1)[~is_first[1:]].all() and counts[is_first].any()
+@pytest.mark.parametrize("lengths", [(3, 999, 999), (1, 2, 999), (11, 40, 999), (2, 2, 3)])
+@pytest.mark.parametrize("mode", ["SAME_STEP", "DISABLED"])
+def test_no_step_is_lost_or_invented_where_some_envs_always_have_the_shortest_episodes(lengths, mode, monkeypatch):
+    monkeypatch.setattr(backlog, "_MOST_ROWS", 16)
+    each, steps = iter(lengths), 400
+    config = tiny.config(*VECTOR).with_factory(sync(lambda: Counter(next(each)), mode))
+    with closing(open_envs(config, 0, Patience())) as envs:
+        ticks = [tick for step in range(steps + 1) for tick in envs.step(np.eye(3)[[0] * 3], step)[0]]
+        queued = envs.state_dict()["backlog"]
+    found = []
+    for env, waiting in enumerate(queued["lengths"]):
+        own = {key: np.concatenate([x[:, env], queued[key][:waiting, env]]) for key, x in rows.stack(ticks).items()}
+        counts, is_step = own["obs/state"][:, 0], ~own["is_first"]
+        assert (np.diff(counts) == 1)[is_step[1:]].all() and (own["reward"] == 10 * counts * is_step).all()
+        found += zip(counts[is_step], own["is_terminal"][is_step], strict=True)
+    taken = [(step % length + 1, step % length + 1 == length) for length in lengths for step in range(steps)]
+    assert sorted(found) == sorted(taken) and len(ticks) < 1.15 * np.mean([steps + steps / n for n in lengths])
+
+
+def test_an_env_that_does_not_say_how_it_resets_is_refused_unless_the_config_does():
+    def unlabelled(num_envs):
+        envs = sync(Counter)(num_envs)
+        envs.metadata = {}
+        return envs
+
+    with pytest.raises(ValueError, match=r"env\.autoreset_mode"):
+        sheeprl.train(tiny.arguments(*VECTOR), env=unlabelled)
+    run = sheeprl.train(tiny.arguments(*VECTOR, "env.autoreset_mode=next_step"), env=unlabelled)
+    assert {episode["length"] for episode in tiny.episodes(run)} == {3}
 
 
 def test_no_python_runs_for_each_env():

@@ -38,7 +38,7 @@ def copy_of(name, **changes):
 @torch.no_grad()
 def test_every_network_gives_what_it_gave_there(name):
     """The original draws z, so each step starts from its state, and takes the action that its env was sent."""
-    policy, saved = sheeprl.load(HERE / "runs" / name), np.load(HERE / "runs" / name / "expected.npz")
+    policy, saved = sheeprl.load(HERE / "runs" / name, trust=True), np.load(HERE / "runs" / name / "expected.npz")
     env, player, expected = policy.make_env(), policy._player, {key: torch.from_numpy(x) for key, x in saved.items()}
     (model, task), states = (player.networks.world_model, player.networks.task), State(expected["h"], expected["z"])
     posteriors, h, (observation, _) = [], [], env.reset()
@@ -67,8 +67,10 @@ def test_every_network_gives_what_it_gave_there(name):
 @pytest.mark.slow
 def test_it_is_evaluated_and_exported_as_it_lies(command):
     run, _ = copy_of("images")
-    assert "Mean return" in command(f"checkpoint_path={run}", "episodes=1", entry="evaluate").out
-    assert "acts as the greedy policy" in command(f"checkpoint_path={run}", "out=a.pt2", entry="export").out
+    assert "Mean return" in command(f"checkpoint_path={run}", "trust=True", "episodes=1", entry="evaluate").out
+    assert (
+        "acts as the greedy policy" in command(f"checkpoint_path={run}", "trust=True", "out=a.pt2", entry="export").out
+    )
 
 
 @pytest.mark.parametrize("name", ["release_0_5_7", pytest.param("images", marks=slow)])
@@ -80,7 +82,7 @@ def test_a_resume_prints_the_line_that_starts_from_its_weights(name, command):
     program, *words = shlex.split(refused.err.splitlines()[-1])
     short = ["algo.total_steps=4", "env.sync_env=True", "algo.run_test=False", "root_dir=.", "run_name=a"]
     assert program == "sheeprl" and command(*words, *short).code == 0
-    imported = {"agent": sheeprl.load(run)._player.networks.weights()}
+    imported = {"agent": sheeprl.load(run, trust=True)._player.networks.weights()}
     assert tiny.same_weights(tiny.last_checkpoint(Path("logs/runs/a/version_0")), imported)
     misfit = command(*words, *short, "algo.dense_units=9")
     assert misfit.code == 2 and misfit.err.splitlines()[-1] == refused.err.splitlines()[-1]
@@ -113,7 +115,7 @@ def test_keys_may_be_joined_in_another_order_here(command):
     words = shlex.split(command(f"checkpoint.resume_from={run}").err.splitlines()[-1])[1:]
     inferred = [word for word in words if "_keys." not in word]
     ours = sheeprl.train([*inferred, "algo.total_steps=4", "env.sync_env=True", "algo.run_test=False"])
-    policies = [sheeprl.load(path, greedy=True) for path in (run, ours)]
+    policies = [sheeprl.load(path, greedy=True, trust=True) for path in (run, ours)]
     assert [[field.key for field in own._codec.images] for own in policies] == [["front", "back"], ["back", "front"]]
     observation, _ = policies[0].make_env().reset()
     futures = [(own(observation), own.imagine(horizon=1).observations[0], own.features())[1:] for own in policies]
@@ -137,7 +139,7 @@ def test_keys_may_be_joined_in_another_order_here(command):
 )
 def test_what_cannot_be_represented_is_refused_by_name(key, value, message):
     with pytest.raises(ValueError, match=message):
-        sheeprl.load(copy_of("decoupled", **{key: value})[0])
+        sheeprl.load(copy_of("decoupled", **{key: value})[0], trust=True)
 
 
 def test_resizing_gets_a_notice(monkeypatch, caplog):
@@ -150,14 +152,14 @@ def test_resizing_gets_a_notice(monkeypatch, caplog):
         self.observation_space["front"] = env.spaces.Box(0, 255, (40, 50, 3), np.uint8)
 
     monkeypatch.setattr(env.Scripted, "__init__", larger)
-    sheeprl.load(HERE / "runs/images")
+    sheeprl.load(HERE / "runs/images", trust=True)
     assert "'front' is resized" in caplog.text and "'back'" not in caplog.text
 
 
 def test_a_truncated_file_and_a_missing_config_are_named(command):
     run, file = copy_of("decoupled")
     (run / "config.yaml").unlink()
-    ended = command(f"checkpoint_path={run}", entry="export")
+    ended = command(f"checkpoint_path={run}", "trust=True", entry="export")
     assert ended.code == 2 and "config.yaml. That file is missing" in ended.err
     file.write_bytes(file.read_bytes()[:5000])
     ended = command(f"checkpoint_path={file}", entry="export")
@@ -178,7 +180,7 @@ class Calls:
 def test_no_code_from_the_file_runs(buffer, opens, command):
     run, file = copy_of("images")
     torch.save(torch.load(file) | {"rb": buffer}, file)
-    assert command(f"checkpoint_path={run}", "episodes=1", entry="evaluate").code == (0 if opens else 2)
+    assert command(f"checkpoint_path={run}", "trust=True", "episodes=1", entry="evaluate").code == (0 if opens else 2)
     assert not Path("ran").exists()
 
 

@@ -20,6 +20,7 @@ from sheeprl.config.section import Fixed
 from sheeprl.config.tree import put
 from sheeprl.envs.codec import Codec
 from sheeprl.reporting.history import read_csv
+from sheeprl.runs.migrations import migrate
 from sheeprl.training.planning import resume
 from tests.support import tiny
 
@@ -32,13 +33,24 @@ def copy_of(name):
     return Path(shutil.copytree(STORED / name, "run"))
 
 
+def lifted(weights):
+    return comparable(migrate({"format_version": 2, "agent": dict(weights)})["agent"])
+
+
+def comparable(weights):
+    """Format 3 adds histograms of magnitudes, and splits the rewards' mean square by octave."""
+    kept = {name: x.numpy() for name, x in weights.items() if ".range." not in name}
+    return {name: x.sum() if name.endswith("rewards.square.mean") else x for name, x in kept.items()}
+
+
 def assert_ends_as_in_its_own_release(run, before):
     """To a hundredth of how far each network moved: lost moments or other rows miss by far more, rounding by less."""
-    final, expected = tiny.last_checkpoint(run)["agent"], np.load(run / "expected/final_weights.npz")
+    ended = {name: torch.from_numpy(x) for name, x in np.load(run / "expected/final_weights.npz").items()}
+    final, expected, before = comparable(tiny.last_checkpoint(run)["agent"]), *map(lifted, (ended, before))
     for network in sorted({name.partition(".")[0] for name in expected}, reverse=True):
         names = [name for name in expected if name.startswith(network)]
         missed, moved = (
-            np.linalg.norm(np.concatenate([(weights[name].numpy() - expected[name]).ravel() for name in names]))
+            np.linalg.norm(np.concatenate([(weights[name] - expected[name]).ravel() for name in names]))
             for weights in (final, before)
         )
         assert missed < 0.01 * moved, network
@@ -49,7 +61,7 @@ def assert_ends_as_in_its_own_release(run, before):
 
 @pytest.mark.parametrize("name", MID_RUN)
 def test_a_stored_run_gives_its_greedy_actions(name):
-    policy, actions = sheeprl.load(STORED / name, greedy=True), []
+    policy, actions = sheeprl.load(STORED / name, greedy=True, trust=True), []
     env = policy.make_env()
     for seed in range(3):
         observation, _ = env.reset(seed=seed)
@@ -66,7 +78,7 @@ def test_a_stored_run_resumes_to_the_weights_and_logs_of_its_own_release(name):
     run = copy_of(name)
     before = tiny.last_checkpoint(run)
     assert before["schedule"]["owed"] and before["ranks"][0]["replay"]["first"] > 0
-    assert_ends_as_in_its_own_release(tiny.resume(run), before["agent"])
+    assert_ends_as_in_its_own_release(tiny.resume(run, "trust=True"), before["agent"])
 
 
 @pytest.mark.parametrize("name", ["format_1/dreamer_v3", "format_1/dreamer_v3_5"])
@@ -75,7 +87,7 @@ def test_a_finished_stored_run_acts_and_can_be_extended(name, capsys):
     run = copy_of(name)
     before = tiny.last_checkpoint(run)
     assert sheeprl.load(run)([0, 0, 0, 0]) in (0, 1)
-    after = tiny.last_checkpoint(tiny.resume(run, "algo.total_steps=80"))
+    after = tiny.last_checkpoint(tiny.resume(run, "trust=True", "algo.total_steps=80"))
     assert "refills" not in capsys.readouterr().err
     assert (before["format_version"], before["updates"], after["updates"]) == (1, 10, 15)
 
@@ -101,8 +113,8 @@ def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_
     run = copy_of(name)
     before = tiny.last_checkpoint(run)
     with pytest.raises(ValueError, match=r"buffer\.new_key cannot change"):
-        tiny.resume(run, "buffer.new_key=True")
-    assert_ends_as_in_its_own_release(tiny.resume(run), before["agent"])
+        tiny.resume(run, "trust=True", "buffer.new_key=True")
+    assert_ends_as_in_its_own_release(tiny.resume(run, "trust=True"), before["agent"])
     assert tiny.last_checkpoint(run)["config"]["buffer"]["new_key"] is False
     assert read_csv(run / "metrics.csv")[-1]["A/new_metric"] == 7
 
@@ -112,7 +124,7 @@ def test_the_returns_percentiles_of_format_1_are_taken_up():
     """They are too close together to scale these runs' advantages, so the weights would not show their loss."""
     run = copy_of(MID_RUN[0])
     before = tiny.last_checkpoint(run)["learner"]["return_range"]["bounds"]
-    after = tiny.last_checkpoint(tiny.resume(run, "algo.actor.moments.decay=1"))["learner"]["statistics"]
+    after = tiny.last_checkpoint(tiny.resume(run, "trust=True", "algo.actor.moments.decay=1"))["learner"]["statistics"]
     assert before.all() and torch.equal(after["return_range.bounds"], before)
 
 
@@ -122,7 +134,7 @@ def test_the_comparison_notices_a_resume_that_loses_the_optimizers_moments(monke
     run = copy_of(MID_RUN[0])
     before = tiny.last_checkpoint(run)
     with pytest.raises(AssertionError, match="world_model"):
-        assert_ends_as_in_its_own_release(tiny.resume(run), before["agent"])
+        assert_ends_as_in_its_own_release(tiny.resume(run, "trust=True"), before["agent"])
 
 
 def test_segments_of_format_1_have_checksums_from_their_next_checkpoint_on():

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 BYTES = {"low": 0, "high": 255, "dtype": np.uint8}
 SPACES = {
-    "boxes": (Box(-1, 1, (2, 3, 2, 2, 2), np.float64), Box(np.float32([[-3, 0]]), np.float32([[1, np.inf]]))),
+    "boxes": (Box(-1, 1, (2, 3, 2, 2, 2), np.float64), Box(np.float32([[-3, 0]]), np.float32([[1, 1]]))),
     "scalars": (Discrete(5, start=-2), Discrete(3, start=7)),
     "multi": (MultiDiscrete([[2, 3], [4, 2]]), MultiDiscrete([3, 2], start=[-1, 5])),
     "bits": (MultiBinary((2, 3)), MultiBinary(4)),

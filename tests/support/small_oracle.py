@@ -22,7 +22,7 @@ class SmallOracle(Oracle):
     def scaled(self, batch):
         """After one batch the running statistics are its own."""
         raw = batch["obs/state"]
-        numbers = 3 * torch.asinh((raw - raw.mean((0, 1))) / raw.std((0, 1), correction=0) / 3)
+        numbers = 3 * torch.asinh((raw - raw.mean((0, 1))) / raw.std((0, 1), correction=0) / 3).float()
         self.usual_change = numbers.diff(dim=0)[~batch["is_first"][1:]].square().mean(0).sqrt()
         x = torch.cat([numbers, batch["obs/tile"]], -1) if "obs/tile" in batch else numbers
         return batch | {"x": x, "reward": batch["reward"] / batch["reward"].square().mean().sqrt()}

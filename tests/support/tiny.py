@@ -119,10 +119,8 @@ def player_of(spaces, *overrides, recipe="2023"):
     codec = Codec.of(*spaces, settings)
     networks = build_networks(settings.algo, codec, CPU)
     torch.manual_seed(0)
-    for name, weight in networks.state_dict().items():
+    for weight in networks.state_dict().values():
         weight += 0.2 * (torch.rand if weight.dtype == torch.float64 else torch.randn)(weight.shape)
-        if name.endswith("moments.mean"):
-            weight[1] += 2  # the mean square
     return Player(networks, codec, CPU)
 
 
@@ -131,6 +129,7 @@ def random_batch(codec, *shape):
     draw = {
         "bool": lambda size: rng.random(size) < 0.25,
         "uint8": lambda size: rng.integers(0, 256, size, np.uint8),
+        "float64": lambda size: rng.normal(0, 2, size).astype(np.float32).astype(float),
         "float32": lambda size: rng.normal(0, 2, size).astype(np.float32),
     }
     batch = {key: draw[dtype](shape + rest) for key, (dtype, rest) in codec.row_layout().items()}

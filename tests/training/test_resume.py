@@ -248,4 +248,4 @@ def test_init_from_starts_a_new_run_from_the_weights_alone(command):
 
 def test_a_timer_saves_in_mid_burst():
     run = tiny.train(*BURSTS, "algo.total_steps=24", "checkpoint.every_minutes=1e-9", "checkpoint.keep_last=null")
-    assert len(RunFolder(run).checkpoints()) == 12
+    assert [file.name for file in RunFolder(run).checkpoints()] == ["ckpt_22_0.ckpt", "ckpt_24_0.ckpt"]

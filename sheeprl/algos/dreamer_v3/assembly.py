@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from sheeprl import scoped
 from sheeprl.algos.dreamer_v3 import exploration
 from sheeprl.algos.dreamer_v3.behaviour.imagination import Reward
 from sheeprl.algos.dreamer_v3.model.carrying import CarryingWorldModel, NextVector
@@ -29,7 +30,7 @@ FURTHER_PARTS: tuple[Callable[[Recipe, DreamerNetworks], dict[str, nn.Module]], 
 def build_networks(config: AlgoConfig, codec: Codec, seed: int) -> DreamerNetworks:
     """On the CPU, so that the initial weights depend on the seed alone."""
     recipe = recipe_for(config, codec)
-    with torch.random.fork_rng(devices=[]):
+    with scoped.global_generators, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "weights"))
         model = build_world_model(recipe, codec)
         ensemble = Ensemble(recipe.layers, config.ensembles, model, codec.actions.size) if config.ensembles else None

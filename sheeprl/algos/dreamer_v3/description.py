@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sheeprl.algos.dreamer_v3.model.scales import ScaledRewards, StandardVectors
 from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
-from sheeprl.figures import figure
+from sheeprl.text import figure
 
 _GRADIENTS = {0.0: "through the dynamics", 1.0: "by REINFORCE"}
 

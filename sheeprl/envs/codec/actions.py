@@ -4,7 +4,6 @@ The agent's action is one float32 vector: a one-hot vector for each categorical 
 for each element of a Box.
 """
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +14,6 @@ from gymnasium import Space, spaces
 
 from sheeprl.envs.codec.spaces import Batch, Place, at, integer_ranges, leaves, one_hot, to_array, whole_numbers
 from sheeprl.errors import UserError
-
-log = logging.getLogger(__name__)
 
 _UNBOUNDED = 2.0**52  # a bound beyond this stands for infinity
 
@@ -30,9 +27,9 @@ class ActionPart:
     high: tuple[int | float, ...]
 
     @classmethod
-    def of(cls, space: Space) -> Self:
+    def of(cls, space: Space, bound: float | None) -> Self:
         if isinstance(space, spaces.Box):
-            return cls("box", tuple(map(int, space.shape)), str(space.dtype), *_finite_bounds(space))
+            return cls("box", tuple(map(int, space.shape)), str(space.dtype), *_finite_bounds(space, bound))
         if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise UserError(
                 f"The action space has a {type(space).__name__} part. Wrap the env so that its actions are made of "
@@ -92,18 +89,18 @@ class ActionPart:
         return values.item() if self.kind == "discrete" and not values.ndim else values
 
 
-def _finite_bounds(space: spaces.Box) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _finite_bounds(space: spaces.Box, bound: float | None) -> tuple[tuple[float, ...], tuple[float, ...]]:
     low, high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
     no_low = ~space.bounded_below.ravel() | (low < -_UNBOUNDED)
     no_high = ~space.bounded_above.ravel() | (high > _UNBOUNDED)
-    if no_low.any() or no_high.any():
-        log.warning(
-            "The action space %s is unbounded. Actions go at most 1 from the finite bound, or from 0 if there is "
-            "none; declare bounds for more.",
-            space,
+    if bound is None and (no_low.any() or no_high.any()):
+        raise UserError(
+            f"The action space {space} is unbounded, and the agent needs a range to act in. Declare bounds, take off a "
+            "ClipAction wrapper that hides them, or set env.action_bound to the largest action that is of use."
         )
-    finite_low = np.where(no_low, np.where(no_high, -1, high - 1), low)
-    finite_high = np.where(no_high, np.where(no_low, 1, low + 1), high)
+    reach = bound or 0
+    finite_low = np.where(no_low, np.where(no_high, 0, high) - reach, low)
+    finite_high = np.where(no_high, np.where(no_low, 0, low) + reach, high)
     return tuple(finite_low.tolist()), tuple(finite_high.tolist())
 
 
@@ -113,8 +110,9 @@ class ActionCodec:
     structure: Any  # dicts and lists that nest as the space's Dicts and Tuples do, with None for each part
 
     @classmethod
-    def of(cls, space: Space) -> Self:
-        codec = cls(tuple(ActionPart.of(leaf) for _, leaf in leaves(space)), _structure(space))
+    def of(cls, space: Space, bound: float | None = None) -> Self:
+        """An unbounded side of a Box is put `bound` away from the other side, or from 0."""
+        codec = cls(tuple(ActionPart.of(leaf, bound) for _, leaf in leaves(space)), _structure(space))
         if not codec.size:
             raise UserError(f"The action space {space} is empty, so there is nothing to learn. Give the env an action.")
         return codec

@@ -1,5 +1,6 @@
 """The codec of one env: its fields, its actions and its mask. A checkpoint carries it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from dataclasses import field as dataclass_field
 from typing import Any, Self
@@ -29,7 +30,8 @@ class ActionMask:
             if name not in (None, "action_mask"):
                 raise UserError(f"env.action_mask_key={name} is not an observation key. They are {list(parts)}.")
             return None
-        fields = tuple(Field(key, parts[key][0], tuple(map(int, parts[key][1].shape or ()))) for key in found)
+        leaves = [(key, *parts[key]) for key in found]
+        fields = tuple(Field(k, at, tuple(map(int, x.shape or ())), given_dtype=str(x.dtype)) for k, at, x in leaves)
         size = sum(int(np.prod(field.given_shape)) for field in fields)
         positions = actions.mask_positions(size)
         if positions is None:
@@ -59,6 +61,7 @@ class Codec:
     mask: ActionMask | None
     left_out: tuple[str, ...] = dataclass_field(default=(), compare=False)  # each key, and how to add it
     from_data: bool = dataclass_field(default=False, compare=False)  # no env has declared its spaces
+    normalizers: tuple[dict[str, Any], ...] = dataclass_field(default=(), compare=False)  # see `envs.normalizers`
 
     @classmethod
     def of(cls, observation_space: Space, action_space: Space, config: Config) -> Self:
@@ -72,14 +75,14 @@ class Codec:
             ("mlp", algo.mlp_keys.decoder, vector_keys),
         ):
             decoded += read if names is None else keys.select(names, read, f"algo.{kind}_keys.decoder")
-        actions = ActionCodec.of(action_space)
+        actions = ActionCodec.of(action_space, env.action_bound)
         mask = ActionMask.of(env.action_mask_key, parts, actions)
         orders = keys.image_orders(env.image_layout, image_keys)
         return cls(
             tuple(
                 ImageField.of(key, *parts[key], env.screen_size, env.grayscale, orders.get(key)) for key in image_keys
             ),
-            tuple(VectorField.of(key, *parts[key]) for key in vector_keys),
+            tuple(VectorField.of(key, *parts[key], algo.standardize_vectors) for key in vector_keys),
             tuple(decoded),
             actions,
             mask,
@@ -96,6 +99,27 @@ class Codec:
     @property
     def fields(self) -> tuple[ImageField | VectorField, ...]:
         return self.images + self.vectors
+
+    @property
+    def mask_fields(self) -> tuple[Field, ...]:
+        return self.mask.fields if self.mask else ()
+
+    def dtypes_of(self, observation: Any, batch: Batch = ()) -> dict[str, str]:
+        """By key. An env often gives float64 where its space has the default of float32."""
+        return {f.key: str(f.read(observation, batch).dtype) for f in (*self.fields, *self.mask_fields)}
+
+    def as_seen(self, dtypes: Mapping[str, str], normalizers: tuple[dict[str, Any], ...]) -> Self:
+        """With what only a running env shows, as far as that is given."""
+        if not dtypes:
+            return replace(self, normalizers=normalizers) if normalizers else self
+
+        def updated(fields: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(replace(field, given_dtype=dtypes.get(field.key, field.given_dtype)) for field in fields)
+
+        mask = self.mask and replace(self.mask, fields=updated(self.mask.fields))
+        return replace(
+            self, images=updated(self.images), vectors=updated(self.vectors), mask=mask, normalizers=normalizers
+        )
 
     def encode(self, observation: Any, batch: Batch = ()) -> Arrays:
         """New arrays, so an env may reuse its own. A vector env's leaves have the leading axis `batch`."""
@@ -118,7 +142,7 @@ class Codec:
             parts = tuple(replace(theirs, low=own.low, high=own.high) for theirs, own in pairs)
             return replace(self, actions=replace(env.actions, parts=parts))
         env.require_same(self, problem)
-        return env
+        return self
 
     def require_same(self, trained: "Codec", problem: str = "The env does not fit the checkpoint") -> None:
         if self != trained:
@@ -130,7 +154,7 @@ class Codec:
         """The dtype and shape of each entry of a row."""
         layout: dict[str, tuple[str, tuple[int, ...]]] = {}
         layout |= {observation_key(f.key): ("uint8", (f.side, f.side, f.channels)) for f in self.images}
-        layout |= {observation_key(f.key): ("float32", (f.size,)) for f in self.vectors}
+        layout |= {observation_key(f.key): (f.dtype, (f.size,)) for f in self.vectors}
         layout |= {"action": ("float32", (self.actions.size,)), "reward": ("float32", ())}
         layout |= {"is_first": ("bool", ()), "is_terminal": ("bool", ())}
         return layout | ({"legal": ("bool", (sum(self.actions.counts),))} if self.mask else {})

@@ -1,8 +1,8 @@
-"""One part of an observation, and how it becomes a uint8 image or a float32 vector."""
+"""One part of an observation, and how it becomes a uint8 image or a vector of floats."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -37,6 +37,7 @@ class Field:
     key: str
     place: Place
     given_shape: tuple[int, ...]
+    given_dtype: str | None = field(default=None, compare=False, kw_only=True)  # None before format 3
 
     def read(self, observation: Any, batch: Batch = ()) -> np.ndarray:
         shape = (*batch, *self.given_shape)
@@ -62,14 +63,17 @@ class VectorField(Field):
 
     starts: tuple[int, ...] = ()
     counts: tuple[int, ...] = ()
+    dtype: Literal["float32", "float64"] = field(default="float32", compare=False)  # in rows
 
     @classmethod
-    def of(cls, key: str, place: Place, space: Space) -> Self:
+    def of(cls, key: str, place: Place, space: Space, precise: bool) -> Self:
+        """A `precise` row keeps a small signal on a large offset, whatever dtype the space declares."""
         assert space.shape is not None
         starts, counts = (
             integer_ranges(space) if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else ([], [])
         )
-        return cls(key, place, tuple(map(int, space.shape)), tuple(starts), tuple(counts))
+        shape, dtype = tuple(map(int, space.shape)), "float64" if precise and not counts else "float32"
+        return cls(key, place, shape, tuple(starts), tuple(counts), dtype, given_dtype=str(space.dtype))  # type: ignore[arg-type]
 
     @property
     def size(self) -> int:
@@ -78,7 +82,7 @@ class VectorField(Field):
     def encode(self, observation: Any, batch: Batch = ()) -> np.ndarray:
         values = self.read(observation, batch).reshape(*batch, -1)
         if not self.counts:
-            return values.astype(np.float32)
+            return values.astype(self.dtype)
         classes = values - np.array(self.starts)
         if (outside := ((classes < 0) | (classes >= self.counts) | (classes % 1 != 0)).any(-1)).any():
             raise self.mismatch(
@@ -91,12 +95,15 @@ class VectorField(Field):
         if self.counts:
             classes = [part.argmax(-1) for part in np.split(vector, np.cumsum(self.counts)[:-1], -1)]
             vector = np.add(self.starts, np.stack(classes, -1))
+        elif self.given_dtype == "float32":
+            vector = vector.astype(np.float32)
         return vector.reshape((*vector.shape[:-1], *self.given_shape))[()]
 
     def space(self) -> Space:
         if self.counts:
             return whole_numbers(self.starts, self.counts, self.given_shape)
-        return spaces.Box(-np.inf, np.inf, self.given_shape)
+        dtype = "float32" if self.given_dtype == "float32" else self.dtype
+        return spaces.Box(-np.inf, np.inf, self.given_shape, np.dtype(dtype).type)
 
     def describe(self) -> str:
         return f"{self.key}: {self.given_shape} as a {'one-hot ' if self.counts else ''}vector of {self.size}"
@@ -119,7 +126,7 @@ class ImageField(Field):
         black, white = (space.low.min(), space.high.max()) if isinstance(space, spaces.Box) else (0, 1)
         if not -np.inf < black < white < np.inf:
             raise UserError(f"{key!r} needs finite bounds to be read as an image. Or list it in algo.mlp_keys.encoder.")
-        return cls(key, place, shape, layout, float(black), float(white), side, grayscale)
+        return cls(key, place, shape, layout, float(black), float(white), side, grayscale, given_dtype=str(space.dtype))
 
     @property
     def channels(self) -> int:
@@ -143,9 +150,22 @@ class ImageField(Field):
             0, 255, self.given_shape if self.is_lossless else (self.side, self.side, self.channels), np.uint8
         )
 
+    def misfit(self, pixels: np.ndarray) -> str | None:
+        """How pixels are on another scale than the declared one, so that they would turn black or white."""
+        low, high, slack = pixels.min(), pixels.max(), (self.white - self.black) / 2
+        if (
+            low < self.black - slack
+            or high > self.white + slack
+            or (self.holds_bytes and high <= 1 and (pixels % 1).any())
+        ):
+            return f"goes from {low:g} to {high:g}, and the env's images from {self.black:g} to {self.white:g}"
+        return None
+
     def encode(self, observation: Any, batch: Batch = ()) -> np.ndarray:
         pixels = self.read(observation, batch)
         if pixels.dtype != np.uint8 or not self.holds_bytes:
+            if misfit := self.misfit(pixels):
+                raise self.mismatch(misfit)
             pixels = np.rint((pixels - self.black) * (255 / (self.white - self.black))).clip(0, 255).astype(np.uint8)
         return images.to_screen(pixels, self.layout, self.side, self.grayscale)
 

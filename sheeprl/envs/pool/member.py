@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sheeprl.config.schema import Config
+from sheeprl.envs.normalizers import Normalizers
 from sheeprl.envs.pool.patience import Patience
 from sheeprl.envs.pool.stepper import Outcome
 from sheeprl.envs.pool.workers import EnvFailure, start_worker
@@ -31,6 +32,7 @@ class Episode:
     length: int = 0
     actions: list[np.ndarray] = field(default_factory=list)
     generator: dict[str, Any] | None = None  # see `Outcome`
+    normalizers: Normalizers = ()  # as they were before its reset, or once it has ended
 
 
 class Member:
@@ -41,6 +43,7 @@ class Member:
         self.number = rank * config.env.num_envs + index  # among the envs of all ranks
         self.worker = start_worker(config, patience, self.number)
         self.episode = Episode()
+        self.normalizers: Normalizers = ()
         self.failures = 0
         self.video_folder: Path | None = None
 
@@ -81,10 +84,13 @@ class Member:
             if outcome.done or episode.length >= STEPS_THAT_PROVE_HEALTH:
                 self.failures = 0
         episode.open, episode.generator = not outcome.done, outcome.generator or episode.generator
+        self.normalizers = outcome.normalizers or self.normalizers
+        episode.normalizers = episode.normalizers if episode.open else self.normalizers
 
     def restore(self, episode: Episode, observation: Arrays) -> bool:
         """Say whether the episode can go on, if it was open."""
-        self.episode = episode
+        self.episode, self.normalizers = episode, episode.normalizers
+        self.worker.call("restore_normalizers", self.normalizers)
         if episode.generator:
             self.worker.call("restore_generator", episode.generator)
         return not episode.open or self._replay_to(observation)
@@ -105,11 +111,13 @@ class Member:
                 raise
             self._rebuild()
             return False
+        self.normalizers = outcome.normalizers
         return not outcome.done and all(np.array_equal(x, observation[key]) for key, x in outcome.observation.items())
 
     def _send_reset(self) -> None:
         number = self.episode.number + 1
-        self.episode = Episode(number, derive_seed(self.config.seed, "episode", self.rank, self.index, number))
+        seed = derive_seed(self.config.seed, "episode", self.rank, self.index, number)
+        self.episode = Episode(number, seed, normalizers=self.normalizers)
         folder = self.video_folder if number & (number - 1) == 0 else None  # 0 and the powers of two
         self.worker.send("reset", *self._seeds(), folder and folder / f"episode_{number}.mp4")
 
@@ -123,3 +131,4 @@ class Member:
         self.worker.close(grace_seconds=1)
         self.worker = start_worker(self.config, self.patience, self.number)
         self.worker.receive()
+        self.worker.call("restore_normalizers", self.normalizers)

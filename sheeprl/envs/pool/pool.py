@@ -48,6 +48,8 @@ class EnvPool:
             reward = math.tanh(outcome.reward) if self.config.env.clip_rewards else outcome.reward
             new_rows.append(rows.make_row(outcome.observation, action, reward, is_first, outcome.terminated))
             member.record(action, outcome)
+            if not member.index:
+                self.codec = self.codec.as_seen(outcome.dtypes, outcome.normalizers)
             if outcome.done and not is_first:
                 finished.append(FinishedEpisode(member.index, episode.total_reward, episode.length, outcome.info))
         self.row = rows.stack(new_rows)
@@ -73,7 +75,7 @@ class EnvPool:
         saved = [Episode(**e | {"actions": list(np.asarray(e["actions"]))}) for e in state["episodes"]]
         if len(saved) != len(self.members):
             for member in self.members:
-                member.episode = Episode(number=max(episode.number for episode in saved))
+                member.restore(Episode(max(e.number for e in saved), normalizers=self.codec.normalizers), {})
             log.warning("The number of envs has changed, so each starts a new episode.")
             return
         self.row, lost = state["row"] and {key: np.asarray(value) for key, value in state["row"].items()}, []

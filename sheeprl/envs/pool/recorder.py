@@ -10,6 +10,7 @@ import numpy as np
 
 from sheeprl.envs.codec.images import to_rgb
 from sheeprl.envs.pool.video import VideoWriter
+from sheeprl.envs.wrappers import as_bytes
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,11 @@ class Recorder:
         if self.path is None:
             return
         with self._surviving():
-            frame = self.env.render() if self.env.render_mode == "rgb_array" else None
-            if frame is None and image is None:
+            if self.env.render_mode == "rgb_array" and (frame := self.env.render()) is not None:
+                image = np.atleast_3d(as_bytes(frame))[..., :3]
+            if image is None:
                 raise ValueError("the env neither renders in rgb_array mode nor has an image observation")
-            pixels = to_rgb(image) if frame is None and image is not None else np.asarray(frame)
+            pixels = to_rgb(image)
             self.writer = self.writer or VideoWriter(self.path, self.fps, pixels)
             self.writer.add(pixels)
 

@@ -11,11 +11,13 @@ import numpy as np
 from gymnasium import spaces
 
 from sheeprl.config.schema import Config
-from sheeprl.envs.build import build_env
+from sheeprl.envs import normalizers
+from sheeprl.envs.build import build_env, prepare_for_evaluation
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import Field, NotFinite
 from sheeprl.envs.codec.spaces import at
 from sheeprl.envs.info import LastInfo
+from sheeprl.envs.normalizers import Normalizers
 from sheeprl.envs.pool.recorder import Recorder
 from sheeprl.envs.pool.transcript import Transcript
 from sheeprl.envs.rows import Arrays, observation_key
@@ -34,6 +36,8 @@ class Outcome(NamedTuple):
     truncated: bool = False
     info: Mapping[str, float] = {}  # at an episode's end
     generator: dict[str, Any] | None = None  # the state of `np_random` between episodes, if they are not seeded
+    normalizers: Normalizers = ()
+    dtypes: Mapping[str, str] = {}  # of the observation that a reset gave
 
     @property
     def done(self) -> bool:
@@ -50,6 +54,7 @@ class Stepper:
                 "The env's factory gave the same env twice. Make a new one at each call: env=lambda: MyEnv()"
             )
         self.info, self.is_seeded = LastInfo(config, envs=1), config.env.seed_every_episode
+        self.normalizes = bool(self._normalizers())
         self.recorder = Recorder(self.env, config.env.action_repeat)
         try:
             self.codec = Codec.of(self.env.observation_space, self.env.action_space, config)
@@ -69,11 +74,16 @@ class Stepper:
         self.info.add(info)
         self.recorder.start(video)
         outcome = Outcome(self._observe(observation, check_bounds=True), generator=generator)
+        outcome = outcome._replace(normalizers=self._normalizers(), dtypes=self.codec.dtypes_of(observation))
         self.transcript = Transcript(self.env, observation) if transcribe else None
         return outcome
 
-    def use_codec(self, codec: Codec) -> None:
+    def prepare_for_evaluation(self, codec: Codec) -> None:
         self.codec = codec
+        prepare_for_evaluation(self.env, codec)
+
+    def restore_normalizers(self, state: Normalizers) -> None:
+        normalizers.restore(self.env, state)
 
     def transcribed(self) -> dict[str, Any] | None:
         return self.transcript.episode() if self.transcript else None
@@ -86,6 +96,7 @@ class Stepper:
         if not math.fabs(reward) <= float(np.finfo(np.float32).max):
             raise NotFinite(f"the reward is {reward}")
         outcome = Outcome(self._observe(observation, terminated or truncated), float(reward), terminated, truncated)
+        outcome = outcome._replace(normalizers=self._normalizers()) if self.normalizes else outcome
         self.info.add(info)
         if self.transcript:
             self.transcript.add(self.codec.actions.decode(action), observation, outcome.reward, terminated, truncated)
@@ -98,6 +109,9 @@ class Stepper:
         del _IN_USE[id(self.env.unwrapped)]
         self.recorder.finish()
         self.env.close()
+
+    def _normalizers(self) -> Normalizers:
+        return normalizers.state_of(self.env)
 
     def _generator(self) -> dict[str, Any] | None:
         bits = None if self.is_seeded else getattr(self.env.unwrapped.np_random, "bit_generator", None)

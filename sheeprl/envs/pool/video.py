@@ -24,7 +24,7 @@ class VideoWriter:
     def add(self, frame: np.ndarray) -> None:
         import av
 
-        frame = frame.astype(np.uint8).repeat(self.zoom, 0).repeat(self.zoom, 1)
+        frame = frame.repeat(self.zoom, 0).repeat(self.zoom, 1)
         self.container.mux(self.stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
 
     def close(self) -> None:

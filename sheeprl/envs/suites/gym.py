@@ -26,6 +26,7 @@ def make(
         render_mode = None  # LunarLander would simulate its exhaust, ever more slowly until a frame is drawn
     try:
         if vector_size:
+            arguments = {"reward_clipping": False} | arguments if "ale_py" in str(spec.entry_point) else arguments
             return gym.make_vec(spec.id, vector_size, **arguments)
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         assert creator is not None

@@ -36,21 +36,22 @@ class VectorEnvs:
 
     def step(self, actions: np.ndarray, policy_step: int) -> tuple[list[Arrays], list[FinishedEpisode]]:
         try:
-            row, finished, restart = self._tick(actions)
+            row, finished, restart, normalizers, dtypes = self._tick(actions)
         except (UserError, EnvFailure) as error:
             self._fail(error, policy_step)
             return [], []
-        self.good_steps += 1
+        self.codec, self.good_steps = self.codec.as_seen(dtypes, normalizers), self.good_steps + 1
         if finished or self.good_steps >= STEPS_THAT_PROVE_HEALTH:
             self.failures = 0
         self.row = row
         if restart is None and not self.backlog.lengths.any():
             return [row], finished
         self.backlog.add(row)
+        ticks = self.backlog.take() + self.backlog.make_room(row, restart["is_first"] if restart else False)
         if restart:
             self.backlog.add(restart, restart["is_first"])
             self.row = {key: np.where(restart["is_first"], restart[key].T, row[key].T).T for key in row}
-        return self.backlog.take(), finished
+        return ticks + self.backlog.take(), finished
 
     def record_videos(self, folder: Path) -> None:
         log.warning("No video is recorded of a vector env's training episodes.")
@@ -85,7 +86,8 @@ class VectorEnvs:
             return self.worker.call("step", actions)
         seed = self.config.seed + self.number
         self.resets += 1
-        return self.worker.call("reset", derive_seed(seed, "vector", self.resets) if self.resets > 1 else seed)
+        seed = derive_seed(seed, "vector", self.resets) if self.resets > 1 else seed
+        return self.worker.call("reset", seed, self.codec.normalizers)
 
     def _fail(self, error: Exception, policy_step: int) -> None:
         if self.row is None and self.resets == 1 and not self.failures:

@@ -1,16 +1,18 @@
 """A vector env with its codec: the object that lives in a worker."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from sheeprl.config.schema import Config
-from sheeprl.envs import rows
+from sheeprl.envs import normalizers, rows
 from sheeprl.envs.batched import FinishedEpisode
 from sheeprl.envs.build import build_vector_env
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import NotFinite
 from sheeprl.envs.info import LastInfo
+from sheeprl.envs.normalizers import Normalizers
 from sheeprl.envs.rows import Arrays
 from sheeprl.envs.surroundings import seed_global_generators
 from sheeprl.errors import UserError
@@ -21,6 +23,8 @@ class Tick(NamedTuple):
     row: Arrays
     finished: list[FinishedEpisode]
     restart: Arrays | None = None  # a second row, of which those that are `is_first` count
+    normalizers: Normalizers = ()
+    dtypes: Mapping[str, str] = {}  # of the observations that a reset gave
 
 
 class VectorStepper:
@@ -41,12 +45,15 @@ class VectorStepper:
             raise
         self.info = LastInfo(config, self.count)
 
-    def reset(self, seed: int) -> Tick:
+    def reset(self, seed: int, saved: Normalizers) -> Tick:
+        normalizers.restore(self.envs.env, saved)
         seed_global_generators(derive_seed(seed, "globals"))
         self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
         self.resetting = np.zeros(self.count, bool)  # on the next step
         self.info.clear()
-        return Tick(self._first_row(self.envs.reset(seed)[0], ~self.resetting), [])
+        observation, _ = self.envs.reset(seed)
+        row, dtypes = self._first_row(observation, ~self.resetting), self.codec.dtypes_of(observation, (self.count,))
+        return Tick(row, [], None, normalizers.state_of(self.envs.env), dtypes)
 
     def step(self, actions: np.ndarray) -> Tick:
         step, is_first = self.envs.step(self.codec.actions.decode(actions)), self.resetting
@@ -64,10 +71,9 @@ class VectorStepper:
         finished = list(map(FinishedEpisode, *columns, self.info.of_episodes(ended)))
         self.returns[ended] = self.lengths[ended] = 0
         self.info.clear(done)
-        if step.restarted is None:
-            self.resetting = done
-            return Tick(row, finished)
-        return Tick(row, finished, self._first_row(step.restarted, done))
+        self.resetting = done & (step.restarted is None)
+        restart = None if step.restarted is None else self._first_row(step.restarted, done)
+        return Tick(row, finished, restart, normalizers.state_of(self.envs.env))
 
     def close(self) -> None:
         self.envs.close()

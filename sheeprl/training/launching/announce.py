@@ -25,7 +25,7 @@ def start(loop: Loop, device: Device, data: list[str], helped: bool) -> None:
         folder = loop.saver.folder.path
         agent = [f"{config.algo.name}, {loop.agent.parameter_count:,} parameters", *loop.agent.derived_from_spaces()]
         resources = machine.resources(config, state.store, loop.ranks.count, device.torch_device, folder, helped)
-        loop.display.say(summary(config, state.codec, device, resources, agent, data, updates, folder))
+        loop.display.say(summary(config, state.envs.codec, device, resources, agent, data, updates, folder))
         for line in advice(config, loop.ranks.count, resources):
             log.warning("%s", line)
         if not updates:

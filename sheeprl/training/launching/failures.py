@@ -1,25 +1,27 @@
 """Failures of the machine, in words that say what to do."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 
 from sheeprl.errors import RunError, UserError
+from sheeprl.runs.folder import RunFolder
 
 _NO_ROOM = {errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)}
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(folder: Callable[[], RunFolder | None]) -> Iterator[None]:
+    """`folder` gives the run's, once it has one."""
     try:
         yield
     except (UserError, RunError):
         raise
     except Exception as error:
         for cause in _chain(error):
-            if message := _explain(cause):
+            if message := _explain(cause, folder()):
                 raise RunError(message) from error
         raise
 
@@ -31,11 +33,17 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _explain(error: BaseException) -> str | None:
+def _explain(error: BaseException, folder: RunFolder | None) -> str | None:
+    saved = folder.checkpoints() if folder else []
+    go_on = (
+        f"resume from the run's folder, where {saved[-1].name} is intact"
+        if saved
+        else "start again, as it had no checkpoint yet"
+    )
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return (
-            f"The disk is full ({error.strerror}), so the run stops. The checkpoints written so far are intact. "
-            "Free some space, or lower buffer.size or checkpoint.keep_last, and resume from the run's folder."
+            f"The disk is full ({error.strerror}), so the run stops. Free some space, or lower buffer.size or "
+            f"checkpoint.keep_last, and {go_on}."
         )
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
         return (
@@ -44,5 +52,5 @@ def _explain(error: BaseException) -> str | None:
             "(algo=dreamer_v3_XS). With buffer.memmap=False the replay takes RAM too."
         )
     if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):
-        return "Another rank has died or cannot be reached, so the run stops. Resume from the run's folder."
+        return f"Another rank has died or cannot be reached, so the run stops. Find out why, and {go_on}."
     return None

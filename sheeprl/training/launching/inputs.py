@@ -15,10 +15,10 @@ from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool.workers import codec_of_env
 from sheeprl.envs.sources import open_envs
 from sheeprl.errors import Interrupted, UserError
-from sheeprl.figures import figure
 from sheeprl.replay.recorded import RecordedRows
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import named_run
+from sheeprl.text import figure
 from sheeprl.training.loop.signals import StopSignals
 from sheeprl.training.planning.job import Job
 
@@ -44,6 +44,9 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
     else:
         envs = NoEnvs(Codec.from_dict(saved["codec"]) if saved else _codec_of_data(sources, config))
     cleanup.push(lambda kind, *_: envs.close(grace_seconds=0 if kind is KeyboardInterrupt else 5))
+    if saved:  # with the dtypes of its rows, and its normalizers
+        envs.codec.require_same(Codec.from_dict(saved["codec"]))
+        envs.codec = Codec.from_dict(saved["codec"])
     if evaluated:
         envs.codec.played_in(evaluated, "eval.env does not fit the agent")
     if not sources:

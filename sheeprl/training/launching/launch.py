@@ -16,6 +16,7 @@ from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.reporting.display import Display
 from sheeprl.runs.lock import RunLocks
+from sheeprl.text import printable
 from sheeprl.training.launching import failures
 from sheeprl.training.launching.devices import Devices
 from sheeprl.training.launching.local_ranks import other_local_ranks
@@ -63,7 +64,7 @@ def _run_rank(
     job: Job, devices: Devices, display: Display, locks: RunLocks, place: Place, on_log: OnLog | None = None
 ) -> Path:
     cores = max(1, usable_cores() // devices.count)
-    with failures.explained(), torch_settings(job.config, cores), place as (device, ranks):
+    with failures.explained(lambda: None), torch_settings(job.config, cores), place as (device, ranks):
         display.quiet |= not ranks.is_first
         return Session(job, device, ranks, display, locks, Callback(on_log)).run()
 
@@ -77,4 +78,4 @@ def _child_rank(
             _run_rank(job, devices, display, RunLocks(), place(local_rank))
         except (UserError, RunError) as error:
             time.sleep(1)  # if the first rank has the same to say, it ends this one meanwhile
-            sys.exit(f"Rank {local_rank}: {error}")
+            sys.exit(printable(f"Rank {local_rank}: {error}"))

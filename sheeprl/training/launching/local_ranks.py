@@ -41,7 +41,7 @@ def _exit_if_one_dies(children: list[BaseProcess], over: threading.Event) -> Non
     """Gloo notices a dead peer by itself, but NCCL and the first rendezvous would wait for half an hour."""
     multiprocessing.connection.wait([child.sentinel for child in children])
     if not over.wait(_SECONDS_TO_NOTICE_A_DEAD_RANK) and any(child.exitcode for child in children):
-        print("Another rank has died, so the run stops. Resume from the run's folder.", file=sys.stderr, flush=True)
+        print("Another rank has died, so the run stops. Resume it if it has a checkpoint.", file=sys.stderr, flush=True)
         os._exit(1)
 
 

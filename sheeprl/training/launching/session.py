@@ -21,7 +21,7 @@ from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import RunFolder
 from sheeprl.runs.lock import RunLocks
 from sheeprl.runs.lookup import Found
-from sheeprl.training.launching import announce, machine, settings
+from sheeprl.training.launching import announce, failures, machine, settings
 from sheeprl.training.launching.graphs import use_graph
 from sheeprl.training.launching.inputs import Inputs, open_inputs
 from sheeprl.training.loop.callback import AskedToStop, Callback
@@ -50,7 +50,8 @@ class Session:
     callback: Callback
 
     def run(self) -> Path:
-        with StopSignals() as self.signals, ExitStack() as self.cleanup:
+        self.folder: RunFolder | None = None
+        with failures.explained(lambda: self.folder), StopSignals() as self.signals, ExitStack() as self.cleanup:
             loop = self._prepare()
             loop.run()
             if loop.stop:
@@ -78,7 +79,7 @@ class Session:
         explored = None if resume else fine_tuning.explored_run(config, inputs.envs.codec, self.ranks.count)
         agent = self._build_agent(inputs.envs.codec, saved, explored)
         opened = restoring.open_folder(self.job, saved, self.locks) if self.ranks.is_first else None
-        folder = self.ranks.share(opened)[0]
+        self.folder = folder = self.ranks.share(opened)[0]
         assert folder is not None
         loop = self._assemble(folder, inputs, agent, saved)
         if resume and saved:
@@ -97,7 +98,7 @@ class Session:
         agent = build_agent(config.algo, codec, self.device, self.ranks, config.seed, recorded)
         spare_core = settings.fit_threads(config, codec, agent.parameter_count)
         if saved:
-            restoring.restore_agent(agent, codec, saved)
+            agent.load_state_dict(saved)
         elif explored:
             agent.inherit(explored.checkpoint)
         elif config.checkpoint.init_from:
@@ -132,11 +133,11 @@ class Session:
             logs = RunLogs(config, folder.path, saved and saved["ranks"][0]["journal"], in_place)
             parts["journal"] = self.cleanup.enter_context(logs)
             player = Player(agent.networks, envs.codec, device)
-            reporter = Reporter(self.job, folder, logs, self.display, schedule, player, self.signals)
+            reporter = Reporter(self.job, folder, logs, self.display, schedule, player, envs, self.signals)
             parts["signs"] = reporter.signs
             if config.env.capture_video:
                 envs.record_videos(folder.path / "train_videos")
-        state = RunState(envs.codec, agent, schedule, store, parts | {"collector": collector})
+        state = RunState(envs, agent, schedule, store, parts | {"collector": collector})
         saver = Saver(self.job, folder, ranks, state)
         return Loop(
             config,

@@ -12,6 +12,7 @@ import torch
 from sheeprl import scoped
 from sheeprl.config.schema import Config
 from sheeprl.envs.codec import Codec
+from sheeprl.nn.device import float32_on_cpu
 
 _WORK_PER_THREAD = 150_000_000  # with less, threads wait for each other longer than they save
 _WORK_PER_PIXEL_VALUE = 50  # a convolution uses each of its few weights many times
@@ -22,6 +23,8 @@ def torch_settings(config: Config, cores: int) -> Iterator[None]:
     """`cores` is this rank's share of the machine's."""
     exact, cudnn = config.torch_use_deterministic_algorithms, torch.backends.cudnn
     with ExitStack() as undo:
+        for context in (float32_on_cpu(), torch.inference_mode(False), torch.enable_grad()):
+            undo.enter_context(context)
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.num_threads if isinstance(config.num_threads, int) else cores)
         undo.enter_context(_float32_precision(config.float32_matmul_precision))

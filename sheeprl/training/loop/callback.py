@@ -8,21 +8,16 @@ OnLog = Callable[[int, dict[str, float]], object]
 
 
 class AskedToStop(Exception):
-    """By the callback. It is never raised: the run saves and returns."""
+    """By the callback, or by an error that is held until the run is saved. It is never raised."""
 
 
 class Callback:
-    """An exception from the function is held until the run is saved."""
-
     def __init__(self, function: OnLog | None) -> None:
         self.function = function
         self.stop: AskedToStop | None = None
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
 
     def __call__(self, policy_step: int, values: dict[str, float]) -> None:
-        try:
-            answer = self.function(policy_step, dict(values)) if self.function and values else None
-        except Exception as error:
-            answer, self.error = False, error
+        answer = self.function(policy_step, dict(values)) if self.function and values else None
         if answer is False or answer is np.False_:
             self.stop = AskedToStop()

@@ -1,6 +1,8 @@
 """The training loop."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sheeprl.algos import Agent
@@ -11,7 +13,7 @@ from sheeprl.errors import Interrupted
 from sheeprl.nn.ranks import Ranks
 from sheeprl.replay.sampler import BatchSource
 from sheeprl.reporting.display import Display
-from sheeprl.training.loop.callback import Callback
+from sheeprl.training.loop.callback import AskedToStop, Callback
 from sheeprl.training.loop.collector import Collector
 from sheeprl.training.loop.reporter import Reporter
 from sheeprl.training.loop.schedule import Schedule
@@ -55,15 +57,15 @@ class Loop:
             while self.schedule.owed and not self.stop:
                 self.update()
                 if self.save_overdue:
-                    self.save()
+                    self.save(by_the_clock=True)
             if not self.stop:
                 self.report()
             if self.stop or self.finished:
                 break
-            if self.save_overdue or self.schedule.due("save", self.config.checkpoint.every):
-                self.save()
+            if (due := self.schedule.due("save", self.config.checkpoint.every)) or self.save_overdue:
+                self.save(by_the_clock=not due)
             self.collect()
-        if self.stop or self.config.checkpoint.save_last:
+        if self.stop or self.config.checkpoint.save_last or any(self.ranks.share(bool(self.callback.error))):
             reports_pending = self.stop and not self.reached_return
             self.save(finished=None if reports_pending else self.finished)
 
@@ -77,7 +79,8 @@ class Loop:
             schedule.tick(self.batches.ready)
             finished = self.agree(own)
             if self.reporter:
-                self.reporter.add_tick(finished, time.perf_counter() - started)
+                with self.saving_before_an_error():
+                    self.reporter.add_tick(finished, time.perf_counter() - started)
             at_end = schedule.policy_step >= self.config.algo.total_steps
             if own or at_end or self.stop or not self.config.algo.train_between_episodes:
                 return
@@ -102,23 +105,34 @@ class Loop:
     def report(self) -> None:
         self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
         if self.reporter:
-            means, metric = self.reporter.evaluate(), self.config.eval.metric
-            if (score := means.get(metric if metric == "return" else label(metric))) is not None:
-                self.saver.keep_if_best(score)
-                self.reached_return = (goal := self.config.eval.stop_at_return) is not None and score >= goal
-            self.callback(self.schedule.policy_step, self.reporter.report(means, self.batches, bool(self.finished)))
+            with self.saving_before_an_error():
+                means, metric = self.reporter.evaluate(), self.config.eval.metric
+                if (score := means.get(metric if metric == "return" else label(metric))) is not None:
+                    self.saver.keep_if_best(score)
+                    self.reached_return = (goal := self.config.eval.stop_at_return) is not None and score >= goal
+                self.callback(self.schedule.policy_step, self.reporter.report(means, self.batches, bool(self.finished)))
         if self.config.eval.every:
             self.reached_return = self.ranks.share(self.reached_return)[0]
             self.agree([])
         elif self.callback.stop and self.ranks.count == 1:  # other ranks hear of it after the next tick
             self.agree([])
 
-    def save(self, finished: str | None = None) -> None:
+    @contextmanager
+    def saving_before_an_error(self) -> Iterator[None]:
+        """For a block that leaves training's state alone. Its error stops the run, and is raised after the save."""
+        try:
+            yield
+        except BaseException as error:
+            if self.signals.must_leave:
+                raise
+            self.callback.stop, self.callback.error = AskedToStop(), self.callback.error or error
+
+    def save(self, finished: str | None = None, by_the_clock: bool = False) -> None:
         with self.display.during("saving"):
             self.skipped.check()
-            if not self.schedule.owed:
+            if not self.schedule.owed and not by_the_clock:
                 self.schedule.mark_done("save")
-            self.saver.save(finished, prune=not self.skipped.in_a_row)
+            self.saver.save(finished, by_the_clock, prune=not self.skipped.in_a_row)
             self.save_overdue = False
 
     def agree(self, finished: list[FinishedEpisode]) -> list[list[FinishedEpisode]]:

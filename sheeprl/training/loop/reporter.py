@@ -8,11 +8,10 @@ from pathlib import Path
 
 import torch
 
-from sheeprl.envs.batched import FinishedEpisode
+from sheeprl.envs.batched import Envs, FinishedEpisode
 from sheeprl.envs.pool.workers import EnvFailure
 from sheeprl.evaluation.episodes import play
 from sheeprl.evaluation.results import Results
-from sheeprl.figures import figure
 from sheeprl.nn.device import Tensors
 from sheeprl.policy import Player
 from sheeprl.replay.sampler import BatchSource
@@ -22,6 +21,7 @@ from sheeprl.reporting.run_logs import RunLogs
 from sheeprl.reporting.signs import Signs
 from sheeprl.runs.folder import RunFolder, new_version
 from sheeprl.seeds import derive_seed
+from sheeprl.text import figure
 from sheeprl.training.loop.schedule import Schedule
 from sheeprl.training.loop.signals import StopSignals
 from sheeprl.training.planning.job import Job
@@ -38,11 +38,12 @@ class Reporter:
         display: Display,
         schedule: Schedule,
         player: Player,
+        envs: Envs,
         signals: StopSignals,
     ) -> None:
         self.config, self.folder, self.logs, self.display = job.config, folder, logs, display
         self.schedule, self.player, self.signals = schedule, player, signals
-        self.evaluation = job.evaluation
+        self.evaluation, self.envs = job.evaluation, envs
         self.signs = Signs(job.config, player.codec, schedule.steps_per_tick)
 
     def add_tick(self, finished_by_rank: list[list[FinishedEpisode]], seconds: float) -> None:
@@ -111,6 +112,7 @@ class Reporter:
     def _play(self, seeds: Sequence[int], folder: Path | None = None) -> Results | None:
         if not self.evaluation.env.exists:
             return None
+        self.player.codec = self.envs.codec
         with self.display.during("evaluating"):
             return play(self.player, self.evaluation, seeds, self.config.eval.greedy, folder, self.signals.patience)
 

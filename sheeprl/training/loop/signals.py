@@ -32,9 +32,13 @@ class StopSignals:
             if signal.Signals(number).name == "SIGUSR2" and callable(self._previous[number]):
                 self._previous[number](number, None)  # submitit's requeues the job, now that it is saved
 
+    @property
+    def must_leave(self) -> bool:
+        return self._seen.count(signal.SIGINT) > 1
+
     def _handle(self, number: int, _: object) -> None:
         self._seen.append(number)
-        if number == signal.SIGINT and self._seen.count(number) > 1:
+        if number == signal.SIGINT and self.must_leave:
             raise KeyboardInterrupt
         self.received = self.received or number
         self.patience.run_out_in(SECONDS_TO_WAIT_FOR_AN_ENV)

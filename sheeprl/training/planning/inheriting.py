@@ -9,6 +9,7 @@ from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.section import OnResume
 from sheeprl.config.tree import Tree, get, put, within
+from sheeprl.config.trust import NETWORKS, Trust
 from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
 from sheeprl.runs.checkpoint import Foreign
@@ -32,6 +33,7 @@ def inherit_settings(source: Tree, typed: Overrides) -> None:
         raise UserError(f"{foreign} Of the original's checkpoints only those of dreamer_v3 load here.") from None
     if not explored.algo.explores:
         raise UserError(f"{_KEY}={path} is a run that did not explore. Start from it with checkpoint.init_from.")
+    Trust(get(source, "trust")).require_code(explored, NETWORKS)
     theirs, keys = explored.to_tree(), [*keys_that_are(OnResume.FIXED, explored), *_ALSO]
     for key in (key for key in keys if not within(key, *_NOT)):
         value, must_agree = get(theirs, key), key in ("algo.name", "env.id") or key.endswith("_target_")

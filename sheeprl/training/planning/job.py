@@ -32,6 +32,7 @@ class Job:
     source: Tree  # the config with its interpolations, which a later resume merges into
     evaluation: Config  # with `eval.env` applied
     resume: Resume | None = None
+    note: Path | None = None  # a file to write the path of the run's folder to
 
     @classmethod
     def of(cls, source: Tree) -> Self:

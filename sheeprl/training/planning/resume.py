@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from sheeprl.config import merge
-from sheeprl.config.interpolation import resolve_key, without_environment
+from sheeprl.config.interpolation import resolve_key, with_stored_values
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.tree import Tree, get, put
+from sheeprl.config.trust import EVERYTHING, Trust
 from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
 from sheeprl.original.importing import refusal_to_resume
@@ -73,14 +74,23 @@ def _may_follow_another_rank() -> bool:
 
 
 def _merged_job(found: Found, saved: Config, typed: Overrides, composed: Tree) -> Job:
-    source = without_environment(found.checkpoint["config_source"], found.checkpoint["config"])
+    stored = found.checkpoint["config_source"], found.checkpoint["config"]
+    source, sealed = with_stored_values(*stored), Job.of(with_stored_values(*stored, wanted=()))
+    put(source, "trust", None)
     put(source, "checkpoint.refill_replay", False)
     put(source, "data.accept_changes", False)
     source = merge.merge(source, typed, composed)
     for key in ("resume_from", "init_from", "init_parts", "exploration_ckpt_path"):
         put(source, f"checkpoint.{key}", None)
     put(source, "buffer.load_from_exploration", False)
+    places = [key.partition("@")[2] for key in typed.presets if "@" in key]
+    evaluated = [key.removeprefix("eval.") for key in typed.values if key.startswith("eval.env.")]
+    trust = Trust(get(composed, "trust"), (sealed.config,), [*typed.values, *places])
+    trust.require_variables(source)
     job = Job.of(source)
+    trust.require_code(job.config, EVERYTHING)
+    as_evaluated = (sealed.config, sealed.evaluation)
+    Trust(trust.given, as_evaluated, [*trust.typed, *evaluated]).require_code(job.evaluation, EVERYTHING)
     merge.refuse_fixed_changes(saved, job.config)
     merge.report_unapplied_presets(typed, composed, source, job.config)
     return job

@@ -1,7 +1,5 @@
 """Opening a run's folder, and putting what a checkpoint holds back into the run's parts."""
 
-from sheeprl.algos import Agent
-from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
 from sheeprl.runs import checkpoint
 from sheeprl.runs.checkpoint import Checkpoint
@@ -29,12 +27,9 @@ def open_folder(job: Job, saved: Checkpoint | None, locks: RunLocks) -> RunFolde
             folder.copy_best_from(source)
     folder.clear_debris()
     folder.write_config(job.config)
+    if job.note:
+        job.note.write_bytes(bytes(folder.path.absolute()))
     return folder
-
-
-def restore_agent(agent: Agent, codec: Codec, saved: Checkpoint) -> None:
-    codec.require_same(Codec.from_dict(saved["codec"]))
-    agent.load_state_dict(saved)
 
 
 def restore_rank(state: RunState, resume: Resume, saved: Checkpoint, rank: int) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sheeprl.algos import Agent
-from sheeprl.envs.codec import Codec
+from sheeprl.envs.batched import Envs
 from sheeprl.replay.store import Store
 
 
@@ -21,7 +21,7 @@ class Clock(Saved, Protocol):
 
 @dataclass(frozen=True)
 class RunState:
-    codec: Codec
+    envs: Envs
     agent: Agent
     schedule: Clock
     store: Store

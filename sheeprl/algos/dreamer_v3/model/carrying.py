@@ -38,11 +38,11 @@ class NextVector(Head):
         self.numbers = size.x - self.choices.classes
         self.square_change = RunningMean(self.numbers)
 
-    def update(self, x: Tensor, is_first: Tensor, ranks: Ranks) -> None:
-        """Learn the usual change from [T, B] rows."""
+    def update(self, change: Tensor, is_first: Tensor, ranks: Ranks) -> None:
+        """Learn the usual change from the [T - 1, B] changes between [T, B] rows."""
         follows = ~is_first[1:].unsqueeze(-1)
-        change = (x[..., : self.numbers].diff(dim=0) * follows).double()
-        self.square_change.update(change.square().sum((0, 1)) / follows.sum().clamp(min=1), ranks)
+        change = (change[..., : self.numbers] * follows).double()
+        self.square_change.update(ranks.mean(change.square().sum((0, 1)) / follows.sum().clamp(min=1)))
 
     def change(self, x: Tensor, previous: Tensor) -> Tensor:
         """One-hots read as 0: their chance is in the logits, and z need not tell it."""
@@ -73,7 +73,8 @@ class CarryingWorldModel(WorldModel):
 
     def update_scales(self, batch: Tensors, ranks: Ranks) -> None:
         super().update_scales(batch, ranks)
-        self.next_vector.update(self.vectors(batch), batch["is_first"], ranks)
+        usual = self.vectors.is_usual(batch)
+        self.next_vector.update(self.vectors(batch).diff(dim=0) * (usual[1:] & usual[:-1]), batch["is_first"], ranks)
 
     def inputs(self, batch: Tensors, before: State | None) -> Tensors:
         """The core reads the last x beside the action, and the encoder reads the change."""
@@ -82,7 +83,8 @@ class CarryingWorldModel(WorldModel):
             previous, follows = x.roll(1, 0), torch.cat([torch.zeros_like(follows[:1]), follows[1:]])
         else:
             previous = torch.cat([before.x.unsqueeze(0), x[:-1]])
-        change = self.next_vector.change(x, previous) * follows.unsqueeze(-1)
+        usual = self.vectors.is_usual(batch)  # a jump to an outlier, or back from it, is nothing to learn
+        change = self.next_vector.change(x, previous) * (follows.unsqueeze(-1) & usual & usual.roll(1, 0))
         return {"x": x, "vector": change, "control": torch.cat([batch["action"], previous], -1), "follows": follows}
 
     def imagination_noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

@@ -40,7 +40,7 @@ class Ensemble(Part):
         follows = ~rows["is_first"][columns:]
         weights = follows / follows.sum().clamp(min=1)
         loss = ((predicted - self.outcome(observed)[columns:].detach()).square().sum((0, 2)) * weights).sum()
-        self.usual_spread.update((_spread(_variance(predicted.detach())) * weights).sum().double(), ranks)
+        self.usual_spread.update(ranks.mean((_spread(_variance(predicted.detach())) * weights).sum().double()))
         return Losses({"ensemble": loss}, {"Loss/ensemble_loss": loss})
 
     def disagreement(self, states: Sequence[State], actions: Sequence[Tensor]) -> Tensor:

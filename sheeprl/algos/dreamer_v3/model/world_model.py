@@ -91,7 +91,7 @@ class WorldModel(Part):
     def observe_batch(self, batch: Tensors, noise: Tensors, ranks: Ranks) -> Observed:
         """An update's batch, whose first `replay_context` rows only warm the state up."""
         self.update_scales(batch, ranks)
-        batch, context, before = batch | {"reward": self.rewards(batch["reward"])}, self.config.replay_context, None
+        batch, context, before = batch | {"reward": self.rewards(batch)}, self.config.replay_context, None
         if context:
             with torch.no_grad():
                 warm = self.observe({key: x[:context] for key, x in batch.items()}, noise["posterior"][:context])
