@@ -64,7 +64,9 @@ def _make_scales_robust(checkpoint: Checkpoint) -> None:
             tensors["world_model.vectors.moments.mean"] = torch.stack([mean, variance])
             tensors |= _empty_range("world_model.vectors", len(mean))
         if (square := tensors.get("world_model.rewards.square.mean")) is not None:
-            tensors["world_model.rewards.square.mean"] = torch.cat([square[None], square.new_zeros(255)])
+            by_octave = square * (torch.arange(256) == (square.sqrt().log2().ceil() + 127).clamp(0, 255))
+            tensors |= {f"world_model.rewards.{name}.mean": by_octave for name in ("square", "recent")}
+            tensors["world_model.rewards.recent.count"] = tensors["world_model.rewards.square.count"]
             tensors |= _empty_range("world_model.rewards", 1)
 
 

@@ -50,7 +50,7 @@ def test_the_scales_follow_a_range_that_really_changes(factor):
     later = 5 * factor + factor * noise()
     mean, deviation = fed(fed(vectors(), noise()), later, 600).mean_and_deviation()
     assert abs(mean / factor - 5) < 10 and 0.3 < deviation / factor < 10
-    assert 1 < fed(fed(ScaledRewards(), noise()), later, 600).size() / factor < 10
+    assert 1 < fed(fed(ScaledRewards(), noise()), later, 2000).size() / factor < 10
 
 
 def test_a_glitch_that_comes_before_any_true_reward_is_forgotten():

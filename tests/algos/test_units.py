@@ -61,7 +61,7 @@ def test_a_skipped_update_leaves_the_statistics_as_they_were():
     agent.update(batch)
     before = {name: value.clone() for name, value in agent.statistics.items()}
     assert agent.update(batch | {"obs/state": batch["obs/state"] * np.nan})["Grads/skipped"]
-    assert len(before) == 14
+    assert len(before) == 16
     torch.testing.assert_close(agent.statistics, before, rtol=0, atol=0)
 
 

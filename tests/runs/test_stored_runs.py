@@ -39,7 +39,7 @@ def lifted(weights):
 
 def comparable(weights):
     """Format 3 adds histograms of magnitudes, and splits the rewards' mean square by octave."""
-    kept = {name: x.numpy() for name, x in weights.items() if ".range." not in name}
+    kept = {name: x.numpy() for name, x in weights.items() if ".range." not in name and ".recent." not in name}
     return {name: x.sum() if name.endswith("rewards.square.mean") else x for name, x in kept.items()}
 
 

@@ -180,11 +180,13 @@ class ScaledRewards(Rewards):
 
     def __init__(self) -> None:
         super().__init__()
-        self.square, self.range = RunningMean(_OCTAVES), UsualRange(1)
+        self.square, self.recent = RunningMean(_OCTAVES), RunningMean(_OCTAVES, least_rate=0.01)
+        self.range = UsualRange(1)
 
     def size(self) -> Tensor:
         tops = _top_of(torch.arange(_OCTAVES, device=self.square.mean.device))
-        return (self.square.mean * (tops <= _REWARD_OUTLIER * self.range.bound)).sum().sqrt()
+        squares = self.square.mean.minimum(100 * self.recent.mean)  # an octave that no longer occurs fades sooner
+        return (squares * (tops <= _REWARD_OUTLIER * self.range.bound)).sum().sqrt()
 
     def forward(self, batch: Tensors) -> Tensor:
         """An outlier counts as a large reward of the same sign."""
@@ -199,7 +201,9 @@ class ScaledRewards(Rewards):
         reward, judged = (ranks.gather(x.double().flatten()) for x in (batch["reward"], self._judged(batch)))
         self.range.update(reward.abs().unsqueeze(-1))
         squares = reward.square() / len(reward)
-        self.square.update(torch.zeros_like(self.square.mean).scatter_add_(0, _octave(judged), squares))
+        by_octave = torch.zeros_like(self.square.mean).scatter_add_(0, _octave(judged), squares)
+        self.square.update(by_octave)
+        self.recent.update(by_octave)
 
     def metrics(self) -> Tensors:
         return {"Params/reward_scale": self.size().float()}
