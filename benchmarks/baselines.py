@@ -17,7 +17,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from benchmarks.tasks import EPISODES, EPISODES_ON_THE_WAY, EVALUATIONS, FRESH_SEED, TASKS
 from sheeprl.config.presets import Presets
 from sheeprl.envs.build import build_env
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 
 LONGER = {"PPO": 10, "SAC": 1}  # PPO's steps are cheap, so it may go on toward the target for this many times ours
 

@@ -11,7 +11,7 @@ from statistics import median
 import sheeprl
 from sheeprl import scoped
 from sheeprl.reporting.plots import plot_runs
-from sheeprl.training.saving.saver import Saver
+from sheeprl.training.checkpointer import Checkpointer
 
 # Episodes of one step, and no learning, make a long history quickly. Every checkpoint is kept.
 RUN = (
@@ -29,9 +29,11 @@ def seconds(function, *arguments):
 
 
 def measure(folder, logger, steps):
-    saves, save = [], Saver.save
+    saves, save = [], Checkpointer.save
     arguments = [*RUN.split(), f"logger@metric.logger={logger}", f"log_root={folder}", f"algo.total_steps={steps}"]
-    with scoped.attribute(Saver, "save", lambda *given, **named: saves.append(seconds(lambda: save(*given, **named)))):
+    with scoped.attribute(
+        Checkpointer, "save", lambda *given, **named: saves.append(seconds(lambda: save(*given, **named)))
+    ):
         run = sheeprl.train(arguments)
     resume = median(
         seconds(sheeprl.train, [f"checkpoint.resume_from={run}", f"algo.total_steps={steps + 4 * number}"])

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from sheeprl.algos import build_agent
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.config.presets import Presets
-from sheeprl.envs.pool.stepper import Stepper
+from sheeprl.envs.stepper import Stepper
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.shortcuts import products
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 
 
 def peak_gflops(device):
@@ -35,12 +35,12 @@ def gflop_per_update(arguments, device):
     stepper.close()
     rows = (config.algo.window, config.algo.per_rank_batch_size)
     batch = {key: np.zeros(rows + shape, dtype) for key, (dtype, shape) in stepper.codec.row_layout().items()}
-    agent = build_agent(config.algo, stepper.codec, Device(torch.device(device)), Ranks(), seed=0)
+    agent = DreamerAgent(config.algo, stepper.codec, Device(torch.device(device)), Ranks(), seed=0)
     onednn = {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * x[0] * x[1] * weight[0]}
     counter = FlopCounterMode(display=False, custom_mapping=onednn if products.SUITS_CPU else None)
     counter.mod_tracker = NoTracker()
     with counter:
-        agent.update(batch)
+        agent.train_on(batch)
     return counter.get_total_flops() / 1e9
 
 

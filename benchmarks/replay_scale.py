@@ -11,9 +11,9 @@ from statistics import median
 import numpy as np
 import psutil
 
-from sheeprl.replay.manifest import entries_of
+from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.replay.sampler import Sampler
-from sheeprl.replay.store import Store
+from sheeprl.replay.segments import entries_of
 
 LAYOUT = {"obs/rgb": ("uint8", (64, 64, 3)), "action": ("float32", (9,)), "reward": ("float32", ())}
 ENVS = 4
@@ -31,7 +31,7 @@ def timed(function, repeats, before=lambda: None):
 
 def report(store, folder, row):
     def resume():
-        resumed = Store(folder, LAYOUT, store.capacity, ENVS, memmap=True)
+        resumed = ReplayBuffer(folder, LAYOUT, store.capacity, ENVS, memmap=True)
         resumed.restore(manifest, folder)
         resumed.close()
 
@@ -62,7 +62,7 @@ def main():
     )
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        store = Store(Path(scratch), LAYOUT, 1_000_000, ENVS, memmap=True)
+        store = ReplayBuffer(Path(scratch), LAYOUT, 1_000_000, ENVS, memmap=True)
         for rows in (100_000, 1_000_000):
             while store.rows < rows:
                 store.append(row)

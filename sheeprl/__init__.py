@@ -26,7 +26,7 @@ def train(
     saves and stops if it returns False or raises. A mistake in the arguments raises ValueError. A signal raises
     KeyboardInterrupt, once the checkpoint is written.
     """
-    from sheeprl.config.arguments import from_python
+    from sheeprl.config.overrides import from_python
     from sheeprl.training.run import train_once
 
     return train_once(*from_python(overrides), env, callback)

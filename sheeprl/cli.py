@@ -12,11 +12,10 @@ from pathlib import Path
 
 import yaml
 
-from sheeprl import scoped
+from sheeprl import processes, scoped
 from sheeprl.config import overrides
-from sheeprl.config.arguments import Parser, split_arguments
-from sheeprl.config.commands import options_of
-from sheeprl.config.help import command_help, train_help
+from sheeprl.config.commands import command_help, options_of, train_help
+from sheeprl.config.overrides import Parser, split_arguments
 from sheeprl.config.presets import Presets
 from sheeprl.config.schema import EvalCommand, ExportCommand
 from sheeprl.config.validation import S
@@ -24,15 +23,14 @@ from sheeprl.errors import Interrupted, RunError, UserError
 from sheeprl.files import unused
 from sheeprl.reporting.display import Display
 from sheeprl.text import printable
-from sheeprl.training.launching import spinning
-from sheeprl.training.planning.prepare import prepare
 from sheeprl.training.run import train_once
+from sheeprl.training.setup.prepare import prepare
 from sheeprl.training.sweep import sweep
 
 
 def train() -> None:
     gc.set_threshold(10_000)  # importing torch makes a million objects, which Python's default scans again and again
-    spinning.shorten()
+    processes.shorten_thread_spinning()
     with _exit_codes():
         arguments = split_arguments(sys.argv[1:])
         presets = Presets(arguments.config_dir)

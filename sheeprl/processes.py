@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -123,3 +124,15 @@ def _signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def shorten_thread_spinning() -> None:
+    """Call it before torch is imported.
+
+    By default a thread spins for milliseconds, on a core that the thread it waits for may need on a busy machine.
+    Too short a spin has it asleep between any two kernels. On AMD's cores that takes a larger count to avoid.
+    """
+    if sys.platform == "linux" and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault(
+            "GOMP_SPINCOUNT", "1000" if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() else "300"
+        )

@@ -18,3 +18,8 @@ def printable(text: str) -> str:
 def without_controls(name: str) -> str:
     """For a file's name."""
     return re.sub(r"[\t\n]", "_", _CONTROLS.sub("_", name))
+
+
+def spreadsheet_text(name: str) -> str:
+    """Add a leading apostrophe where a spreadsheet would otherwise run the text as a formula."""
+    return "'" * name.lstrip().startswith(("=", "+", "-", "@")) + printable(name)

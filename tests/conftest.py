@@ -119,14 +119,14 @@ def warm_children(monkeypatch):
 @pytest.fixture
 def before_update(monkeypatch):
     """Calls `action(number of the update, batch)` before each update, until it is given another action."""
-    update = DreamerAgent.update
+    update = DreamerAgent.train_on
 
     def install(action):
         def patched(agent, batch):
             action(agent.counters["update"] + 1, batch)
             return update(agent, batch)
 
-        monkeypatch.setattr(DreamerAgent, "update", patched)
+        monkeypatch.setattr(DreamerAgent, "train_on", patched)
 
     return install
 

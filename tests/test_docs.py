@@ -15,10 +15,10 @@ from hydra._internal.core_plugins.basic_launcher import BasicLauncher
 from hydra.core.plugins import Plugins
 
 import sheeprl
-from sheeprl.config.arguments import split_arguments
+from sheeprl.config.overrides import split_arguments
 from sheeprl.config.presets import Presets
 from sheeprl.training import sweep
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow

@@ -17,9 +17,9 @@ import torch
 
 import sheeprl
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
-from sheeprl.config.arguments import from_python
+from sheeprl.config.overrides import from_python
 from sheeprl.config.presets import Presets
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 from tests.support.envs import Counter
 from tests.support.habits import Goal, Shifted

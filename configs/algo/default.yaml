@@ -29,6 +29,11 @@ intrinsic_reward_multiplier: 1 # of the ensemble's disagreement, as the explorer
 player:
   actor_type: task # the actor that collects: task, exploration, or both by turns of an episode
 
+plugins: # your own torch.nn.Modules, each a _target_ and its arguments
+  image_encoder: null # in place of the conv stack
+  core: null # in place of the GRU
+  losses: {} # by name, added to the world model's loss
+
 dense_units: ??? # width of the MLPs
 mlp_layers: ??? # blocks per MLP
 cnn_channels_multiplier: ??? # base width of the conv stacks

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from sheeprl.config.section import (
     Count,
     CountOrZero,
+    Depth,
     Fixed,
     FixedEntries,
     Free,
@@ -14,10 +15,11 @@ from sheeprl.config.section import (
     Positive,
     Section,
     Share,
+    Size,
     Target,
 )
 
-Bins = Annotated[int, Field(ge=2)]
+Bins = Annotated[Size, Field(ge=2)]
 Optimizer = Annotated[Target, FixedEntries()]
 
 
@@ -32,12 +34,12 @@ class Compile(Section):
 
 
 class Network(Section):
-    mlp_layers: Fixed[Count]
-    dense_units: Fixed[Count]
+    mlp_layers: Fixed[Depth]
+    dense_units: Fixed[Size]
 
 
 class ImageNetwork(Network):
-    cnn_channels_multiplier: Fixed[Count]
+    cnn_channels_multiplier: Fixed[Depth]
 
 
 class TwoHotNetwork(Network):
@@ -45,15 +47,15 @@ class TwoHotNetwork(Network):
 
 
 class LatentNetwork(Section):
-    hidden_size: Fixed[Count]
+    hidden_size: Fixed[Size]
 
 
 class Recurrent(Section):
-    recurrent_state_size: Fixed[Count]
+    recurrent_state_size: Fixed[Size]
 
 
 class WorldModelConfig(Section):
-    stochastic_size: Fixed[Count]
+    stochastic_size: Fixed[Size]
     discrete_size: Fixed[Bins]
     kl_free_nats: Free[NonNegative]
     decoupled_rssm: Fixed[bool]
@@ -134,6 +136,12 @@ class Player(Section):
     actor_type: Fixed[Literal["task", "exploration", "both"]] = "task"
 
 
+class Plugins(Section):
+    image_encoder: Fixed[Target | None] = None
+    core: Fixed[Target | None] = None
+    losses: Fixed[dict[Annotated[str, Field(pattern=r"^\w+$")], Target]] = {}
+
+
 class AlgoConfig(Section):
     """What the recipes share."""
 
@@ -143,19 +151,19 @@ class AlgoConfig(Section):
     total_steps: Free[Count]
     learning_starts: Free[CountOrZero]
     replay_ratio: Free[Positive]
-    per_rank_batch_size: Free[Count]
-    per_rank_sequence_length: Free[Annotated[int, Field(ge=2)]]
+    per_rank_batch_size: Free[Size]
+    per_rank_sequence_length: Free[Annotated[Size, Field(ge=2)]]
     per_rank_pretrain_steps: Free[CountOrZero]
-    replay_context: Free[CountOrZero]
+    replay_context: Free[Annotated[CountOrZero, Field(le=1_000_000)]]
     train_between_episodes: Free[bool]
     run_test: Free[bool]
     gamma: Free[Share]
     lmbda: Free[Share]
-    horizon: Free[Count]
+    horizon: Free[Depth]
     unimix: Free[Share]
-    dense_units: Fixed[Count]
-    mlp_layers: Fixed[Count]
-    cnn_channels_multiplier: Fixed[Count]
+    dense_units: Fixed[Size]
+    mlp_layers: Fixed[Depth]
+    cnn_channels_multiplier: Fixed[Depth]
     dense_act: Fixed[str]
     cnn_act: Fixed[str]
     cnn_keys: Keys
@@ -178,6 +186,7 @@ class AlgoConfig(Section):
     critics_exploration: Fixed[dict[Annotated[str, Field(pattern=r"^\w+$")], ExplorationCritic]] = {}
     intrinsic_reward_multiplier: Free[Positive] = 1
     player: Player = Player()
+    plugins: Plugins = Plugins()
 
     @model_validator(mode="after")
     def _can_explore(self) -> Self:
@@ -196,7 +205,7 @@ class AlgoConfig(Section):
 
 
 class Recurrent2023(Recurrent):
-    dense_units: Fixed[Count]
+    dense_units: Fixed[Size]
 
 
 class WorldModel2023(WorldModelConfig, Optimized):
@@ -226,7 +235,7 @@ class Algo2023(AlgoConfig):
 
 
 class Recurrent2025(Recurrent):
-    hidden_size: Fixed[Count]
+    hidden_size: Fixed[Size]
     blocks: Fixed[Count]
 
     @model_validator(mode="after")

@@ -107,9 +107,4 @@ def _plain_errors() -> Iterator[None]:
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} has no value. Set it: {error.full_key}=...") from error
     except OmegaConfBaseException as error:
-        if section := re.search(r"node `(.*)` is not a container", str(error)):
-            raise UserError(
-                f"{section[1]} must hold keys, and has one value or none. In a preset, put a plain space after each "
-                "colon, and leave out a section that has nothing under it."
-            ) from error
         raise UserError(f"{error.full_key} cannot be resolved: {str(error).splitlines()[0]}") from error

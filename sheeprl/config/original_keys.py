@@ -15,8 +15,8 @@ WITHOUT_EFFECT = (
     "algo.compile.player",
     "env.frame_stack",
     "env.frame_stack_dilation",
-    "fabric.callbacks",
-    "metric.aggregator",
+    "metric.aggregator._target_",
+    "metric.aggregator.raise_on_missing",
     "metric.sync_on_compute",
     "model_manager",
     "checkpoint.memmap_buffer",
@@ -46,7 +46,13 @@ def drop_keys_without_effect(tree: Tree) -> None:
     """Before interpolations are resolved, as theirs may name keys that do not exist here."""
     keys = list(flatten(tree))
     player = [key for key in keys if f"{key}.".startswith("algo.player.") and key != "algo.player.actor_type"]
-    for section in (*WITHOUT_EFFECT, *player):
+    syncing = [key for key in keys if fnmatchcase(key, "metric.aggregator.metrics.*.sync_on_compute")]
+    callbacks = get(tree, "fabric.callbacks")
+    for callback in list(callbacks) if isinstance(callbacks, list) else []:
+        if isinstance(callback, dict) and callback.get("_target_") == "sheeprl.utils.callback.CheckpointCallback":
+            callbacks.remove(callback)
+            log.warning("CheckpointCallback is not needed here, and is ignored. See the keys under checkpoint.")
+    for section in (*WITHOUT_EFFECT, *player, *syncing):
         if any(within(key, section) for key in keys):
             remove(tree, section)
             log.warning("%s has no effect here and is ignored.", section)
@@ -66,7 +72,7 @@ def drop_keys_of_one_value(tree: Tree) -> None:
         if key in REPLACED:
             raise UserError(f"{key} is not a setting here. Use {REPLACED[key]}.")
         for pattern, implemented in patterns.items():
-            if fnmatchcase(key, pattern):
+            if fnmatchcase(key, pattern) and not within(key, "algo.plugins"):
                 if not _agrees(value, implemented):
                     raise UserError(f"{key}={value} is not implemented. Leave the key out, or set it to {implemented}.")
                 remove(tree, key)

@@ -1,10 +1,11 @@
-"""What was typed: choices of presets, which Hydra composes, and values, which go on top of any base."""
+"""What the user typed: the command's flags, the choices of presets, and the values that go on top of them."""
 
+import argparse
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -120,3 +121,32 @@ def _value(key: str, text: str) -> Any:
     if override.is_sweep_override():
         raise UserError(f"{key}={text} lists several values. Add -m to sweep them, or write a list as [{text}].")
     return override.value()
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def split_arguments(arguments: Sequence[str], flags: bool = True) -> argparse.Namespace:
+    """Overrides and flags may come in any order. Without `flags`, only --config-dir is taken."""
+    if isinstance(arguments, str):
+        raise UserError(f"Give the arguments as a list, such as {arguments.split()}.")
+    parser = Parser(prog="sheeprl", add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--config-dir", "-cd", action="append", default=[])
+    if flags:
+        parser.add_argument("--help", "-h", action="store_true")
+        parser.add_argument("--multirun", "-m", action="store_true")
+        parser.add_argument("--cfg", "-c", choices=["job"])
+    return parser.parse_intermixed_args(arguments)
+
+
+def from_python(given: Sequence[str] | Mapping[str, Any]) -> tuple[Overrides, list[str]]:
+    """What `sheeprl.train` was given, and the config folders among that."""
+    if isinstance(given, Mapping):
+        values = dict(given)
+        folders = [str(values.pop("--config-dir"))] if "--config-dir" in values else []
+        return of_values(values), folders
+    arguments = split_arguments(given, flags=False)
+    return parse(arguments.overrides), arguments.config_dir

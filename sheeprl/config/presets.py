@@ -21,6 +21,7 @@ from sheeprl.config.tree import Tree
 from sheeprl.errors import UserError, did_you_mean
 
 _VARIABLE = "SHEEPRL_SEARCH_PATH"
+_SECTIONS = ("algo", "buffer", "checkpoint", "data", "env", "eval", "fabric", "metric")
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the YAML inside the package; a clone has it beside the package.
 BUILT_IN = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -68,6 +69,11 @@ class Presets:
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             raise UserError(self._unreadable_file() or f"The presets do not compose: {error}") from error
         tree: Any = OmegaConf.to_container(config)
+        for section in (name for name in _SECTIONS if not isinstance(tree.get(name, {}), dict)):
+            raise UserError(
+                f"{section} must hold keys, and has one value or none. In a preset, put a plain space after each "
+                "colon, and leave out a section that has nothing under it."
+            )
         return tree
 
     @contextmanager

@@ -10,6 +10,7 @@ from sheeprl.config.algo import Algo2023, Algo2025
 from sheeprl.config.section import (
     Count,
     CountOrZero,
+    Depth,
     Fixed,
     FixedEntries,
     Free,
@@ -18,6 +19,7 @@ from sheeprl.config.section import (
     Positive,
     Section,
     Share,
+    Size,
     Target,
 )
 from sheeprl.config.tree import get, put
@@ -30,11 +32,15 @@ Precision = Annotated[
     BeforeValidator(lambda precision: _SHORT_PRECISIONS.get(str(precision), precision)),
 ]
 Layout = Literal["HWC", "CHW"]
-Wrapper = Annotated[Target, BeforeValidator(lambda entry: {"_target_": entry} if isinstance(entry, str) else entry)]
+TargetOrPath = Annotated[
+    Target, BeforeValidator(lambda entry: {"_target_": entry} if isinstance(entry, str) else entry)
+]
 FACTORY = "<factory>"  # stands in the config for the target that `sheeprl.train` was given as `env`
 PRIVATE = "<from the environment>"  # stands in a stored config for an argument that `oc.env` gave
 NO_ENV = "no_env"  # the id of a run that learns offline, and has no env to evaluate in
-_ARGUMENT = re.compile(r"((eval\.)?env\.(wrapper|wrappers\.\d+|reset_options)|metric\.logger)\.(?!_target_$).+")
+_ARGUMENT = re.compile(
+    r"((eval\.)?env\.(wrapper|wrappers\.\d+|reset_options)|metric\.logger|fabric\.callbacks\.\d+)\.(?!_target_$).+"
+)
 # Our own envs, and the arguments that their rows depend on.
 SUITES = {
     "sheeprl.envs.suites.gym.make": ("id",),
@@ -52,7 +58,7 @@ def _as_list(given: Any) -> Any:
 
 class EnvConfig(Section):
     id: Fixed[str]
-    num_envs: Free[Count]
+    num_envs: Free[Size]
     sync_env: Free[bool]
     screen_size: Fixed[Literal[32, 64, 96, 128]]
     action_repeat: Fixed[Count]
@@ -64,7 +70,7 @@ class EnvConfig(Section):
     action_mask_key: Fixed[str | None]
     step_timeout: Free[Positive | None]
     wrapper: Annotated[Target, FixedEntries(SUITES)]
-    wrappers: Free[tuple[Wrapper, ...]] = ()
+    wrappers: Free[tuple[TargetOrPath, ...]] = ()
     image_layout: Fixed[Layout | dict[str, Layout] | None] = None
     info_keys: Free[tuple[str, ...]] = ()
     reset_options: Free[dict[str, Any] | None] = None
@@ -142,10 +148,15 @@ class CheckpointConfig(Section):
 
 class FabricConfig(Section):
     accelerator: Free[Accelerator]
-    devices: Free[Count | Annotated[tuple[CountOrZero, ...], Field(min_length=1)] | Literal["auto"]]
+    devices: Free[Depth | Annotated[tuple[CountOrZero, ...], Field(min_length=1)] | Literal["auto"]]
     num_nodes: Free[Count]
     strategy: Free[Literal["auto", "ddp"]]
     precision: Free[Precision]
+    callbacks: Free[Annotated[tuple[TargetOrPath, ...], BeforeValidator(_as_list)]] = ()
+
+
+class Aggregator(Section):
+    metrics: Free[dict[str, TargetOrPath]] = {}
 
 
 class MetricConfig(Section):
@@ -154,11 +165,12 @@ class MetricConfig(Section):
     disable_timer: Free[bool]
     dream_every: Free[CountOrZero]
     logger: Free[Target]
+    aggregator: Aggregator = Aggregator()
 
 
 class EvalConfig(Section):
     every: Free[CountOrZero]
-    episodes: Free[Count]
+    episodes: Free[Size]
     greedy: Free[bool]
     stop_at_return: Free[float | None]
     metric: Free[str] = "return"
@@ -227,7 +239,7 @@ class Config(Section):
         return tree
 
     def keeping_private(self, keys: Iterable[str]) -> Self:
-        """Of these keys, those that are arguments to an env or a logger. Any other is needed to build the agent."""
+        """Of these keys, the arguments to an env, a logger or a callback. Any other is needed to build the agent."""
         fixed = [f"env.wrapper.{name}" for name in SUITES.get(self.env.wrapper["_target_"], ())]
         config = self.model_copy()
         config._private = tuple(
@@ -255,7 +267,7 @@ class EvalCommand(Section):
     checkpoint_path: str
     output_dir: str | None
     trust: bool | None
-    episodes: Count
+    episodes: Size
     seed: CountOrZero | None
     greedy: bool
     dream: bool

@@ -44,6 +44,8 @@ Free = Annotated[T, OnResume.FREE]
 PerLaunch = Annotated[T, OnResume.PER_LAUNCH]
 
 Count = Annotated[int, Field(ge=1)]
+Size = Annotated[int, Field(ge=1, le=1_000_000)]  # of a layer or a batch, where more could only be a slip
+Depth = Annotated[int, Field(ge=1, le=1_000)]
 CountOrZero = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]

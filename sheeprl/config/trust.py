@@ -21,9 +21,14 @@ from sheeprl.config.schema import FACTORY, SUITES, Config
 from sheeprl.config.tree import Tree, flatten, get, within
 from sheeprl.errors import UserError
 
-NETWORKS, ENV, EVERYTHING = ("algo.dense_act", "algo.cnn_act"), ("env",), ("algo", "env", "metric")
+NETWORKS = ("algo.dense_act", "algo.cnn_act", "algo.plugins.image_encoder", "algo.plugins.core")
+ENV, EVERYTHING = ("env",), ("algo", "env", "fabric", "metric")
 
-_CALL = re.compile(r"env\.wrapper(s\.\d+)?|metric\.logger|algo(\.\w+)?\.optimizer|algo\.(dense|cnn)_act")
+_CALL = re.compile(
+    r"env\.wrapper(s\.\d+)?|fabric\.callbacks\.\d+|metric\.(logger|aggregator\.metrics\.[^.]+)"
+    r"|algo\.((\w+\.)?optimizer|(dense|cnn)_act|plugins\.(image_encoder|core|losses\.\w+))"
+)
+_TORCHS = re.compile(r"(torch\.optim|torch\.nn|torch\.nn\.modules\.activation|torchmetrics)\.[A-Z]\w+")
 _OWN_TARGETS = {*SUITES, FACTORY, "sheeprl.envs.wrappers.UnitActions", "sheeprl.nn.laprop.LaProp"}
 _LOCAL_LOGGERS = [{"_target_": f"lightning.fabric.loggers.{name}Logger"} for name in ("CSV", "TensorBoard")]
 
@@ -88,25 +93,20 @@ def _digest_file(place: str, call: Any) -> Path:
 def _calls(tree: Tree) -> Iterator[tuple[str, Any]]:
     """Each place in a config that names something to call, and what it holds."""
     keys = (key.removesuffix("._target_") for key in flatten(tree, into_lists=True))
-    return ((key, get(tree, key)) for key in keys if _CALL.fullmatch(key))
+    return ((key, get(tree, key)) for key in keys if _CALL.fullmatch(key) and get(tree, key))
 
 
 def _foreign(place: str, call: Any) -> Iterator[str]:
     """The keys of a call that lead to other code than ours and torch's."""
     for key, value in flatten({place: call}, into_lists=True).items():
-        if key in NETWORKS:
-            allowed = _is_activation(value)
+        if key.endswith("_act") and key == place:
+            allowed = bool(_TORCHS.fullmatch(value))
         elif place == "metric.logger":  # any other may send the run somewhere
             allowed = call in _LOCAL_LOGGERS
         elif key.endswith("_target_"):
-            is_optimizer = place.startswith("algo.") and re.fullmatch(r"torch\.optim\.[A-Z]\w+", str(value))
-            allowed = key == f"{place}._target_" and bool(is_optimizer or str(value) in _OWN_TARGETS)
+            allowed = key == f"{place}._target_" and bool(_TORCHS.fullmatch(str(value)) or str(value) in _OWN_TARGETS)
         else:  # Gymnasium imports what comes before a colon in an id, and stable-retro's `record` writes files
             imports = key == "env.wrapper.id" and ":" in str(value)
             allowed = not imports and key != "env.wrapper.record" and "_args_" not in key
         if not allowed:
             yield key
-
-
-def _is_activation(path: str) -> bool:
-    return path.rpartition(".")[0] in ("torch.nn", "torch.nn.modules.activation")

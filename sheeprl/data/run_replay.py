@@ -14,8 +14,8 @@ from sheeprl.envs.codec.fields import ImageField
 from sheeprl.envs.codec.spaces import Place, as_space, nested
 from sheeprl.envs.rows import Arrays, observation_key
 from sheeprl.errors import UserError
-from sheeprl.replay.manifest import entries_of
-from sheeprl.replay.store import Span, Store
+from sheeprl.replay.buffer import ReplayBuffer, Span
+from sheeprl.replay.segments import entries_of
 from sheeprl.runs.folder import RunFolder
 from sheeprl.runs.lookup import find
 from sheeprl.text import printable
@@ -39,7 +39,7 @@ class RunReplay(Source):
         if None in manifests:
             raise UserError(f"{found.path} holds no replay. Give the folder of a run that had buffer.checkpoint=True.")
         run = RunFolder.around(found.path) or RunFolder(found.path.parent)
-        self.stores = [self._open(manifest, run.replay(rank), found.path) for rank, manifest in enumerate(manifests)]
+        self.buffers = [self._open(manifest, run.replay(rank), found.path) for rank, manifest in enumerate(manifests)]
         self.spaces, self.settings = _spaces(self.codec), {key: env[key] for key in ("action_repeat", "clip_rewards")}
         self.env_id = env["id"]
         if changes := list(self.changes()):
@@ -58,17 +58,17 @@ class RunReplay(Source):
             yield f"a step is {repeat} frames, with the sum of their rewards"
 
     def __iter__(self) -> Iterator[tuple[str, Episode]]:
-        for rank, store in enumerate(self.stores):
-            for env, first, end in (cut for span in store.spans() for cut in _cuts(store, span)):
+        for rank, buffer in enumerate(self.buffers):
+            for env, first, end in (cut for span in buffer.spans() for cut in _cuts(buffer, span)):
                 if end - first > 1:
-                    rows = {key: value[:, 0] for key, value in store.read([(first, env)], end - first).items()}
+                    rows = {key: value[:, 0] for key, value in buffer.read([(first, env)], end - first).items()}
                     yield f"{self.name}, rank {rank}, env {env}, tick {first}", self._episode(rows)
 
-    def _open(self, manifest: dict[str, Any], folder: Path, checkpoint: Path) -> Store:
+    def _open(self, manifest: dict[str, Any], folder: Path, checkpoint: Path) -> ReplayBuffer:
         for entry in entries_of(manifest, checkpoint):
             if damage := entry.damage(folder):
                 raise UserError(f"The episodes of {self.name} cannot be read: {damage}. Put that file back.")
-        return Store.for_reading(manifest, folder, self.codec.row_layout())
+        return ReplayBuffer.for_reading(manifest, folder, self.codec.row_layout())
 
     def _episode(self, rows: Arrays) -> Episode:
         codec, terminations = self.codec, rows["is_terminal"][1:]
@@ -83,12 +83,12 @@ class RunReplay(Source):
         return {"observations": nested(leaves), "actions": codec.actions.decode(rows["action"][1:])} | numbers
 
 
-def _cuts(store: Store, span: Span) -> Iterator[tuple[int, int, int]]:
+def _cuts(buffer: ReplayBuffer, span: Span) -> Iterator[tuple[int, int, int]]:
     """The env, the first tick and the end of each episode, in the order in which they ended."""
     starts, ticks = [span.first] * span.envs, max(1, _ROWS_PER_SCAN // span.envs)
     for scanned in range(span.first, span.end, ticks):
         windows = [(scanned, env) for env in range(span.envs)]
-        is_first = store.read(windows, min(ticks, span.end - scanned), ["is_first"])["is_first"]
+        is_first = buffer.read(windows, min(ticks, span.end - scanned), ["is_first"])["is_first"]
         for tick, env in np.argwhere(is_first).tolist():
             yield env, starts[env], scanned + tick
             starts[env] = scanned + tick

@@ -12,14 +12,12 @@ from sheeprl import scoped
 from sheeprl.config.schema import EvalCommand
 from sheeprl.data.npz import NpzWriter
 from sheeprl.envs import rows
-from sheeprl.evaluation.episodes import play
-from sheeprl.evaluation.results import Results
+from sheeprl.evaluation.episodes import Results, play
 from sheeprl.nn.device import float32_on_cpu
 from sheeprl.nn.gpu import choose_device
 from sheeprl.policy.loading import load
-from sheeprl.reporting.display import Display
+from sheeprl.reporting.display import Display, open_display
 from sheeprl.reporting.dreams import save_dream
-from sheeprl.reporting.notebook import open_display
 from sheeprl.runs.folder import RunFolder, new_version
 
 log = logging.getLogger(__name__)

@@ -1,10 +1,14 @@
-"""Playing episodes with a policy that does not learn."""
+"""Playing episodes with a policy that does not learn, and their results."""
 
+import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean, pstdev
+from typing import Any
 
 import torch
 
@@ -12,11 +16,13 @@ from sheeprl.config.schema import Config
 from sheeprl.data.episode import Episode
 from sheeprl.data.npz import NpzWriter
 from sheeprl.envs import rows
-from sheeprl.envs.pool.patience import Patience
-from sheeprl.envs.pool.workers import EnvFailure, Worker, start_worker
-from sheeprl.evaluation.results import Results
+from sheeprl.envs.info import SUCCESS
+from sheeprl.envs.rows import Arrays
+from sheeprl.envs.timeout import Deadline
+from sheeprl.envs.workers import EnvFailure, Worker, start_worker
 from sheeprl.policy import Player
 from sheeprl.reporting.dreams import DREAM_STEPS
+from sheeprl.text import figure
 
 log = logging.getLogger(__name__)
 
@@ -25,19 +31,56 @@ _LONG_EPISODE = 30_000  # steps; Atari's limit is 27,000
 _ALLOW_MANY_INSTANCES = ("sheeprl.envs.suites.atari.make", "sheeprl.envs.suites.dmc.make")
 
 
+@dataclass
+class Results:
+    returns: list[float]
+    lengths: list[int]
+    infos: list[Mapping[str, float]]
+    metric: str  # is listed even if it is a success that never came
+    opening: list[Arrays] = field(default_factory=list)  # the first rows of the first episode, to dream from
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.returns)
+
+    def by_key(self) -> dict[str, list[float | None]]:
+        """Of the infos, with None for an episode that did not give the key."""
+        keys = dict.fromkeys([*(key for info in self.infos for key in info), *{self.metric} & {*SUCCESS}])
+        return {key: [info.get(key, 0.0 if key in SUCCESS else None) for info in self.infos] for key in keys}
+
+    def info_means(self) -> dict[str, float]:
+        return {key: fmean(x for x in values if x is not None) for key, values in self.by_key().items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {"returns": self.returns, "lengths": self.lengths, "mean": self.mean, "std": pstdev(self.returns)}
+        return figures | self.by_key()
+
+    def save(self, folder: Path) -> Path:
+        (folder / "results.json").write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+        return folder / "results.json"
+
+    def describe_infos(self) -> str:
+        return "".join(f", {key} {figure(mean)}" for key, mean in self.info_means().items())
+
+    def __str__(self) -> str:
+        episodes = f"{len(self.returns)} episode{'s' * (len(self.returns) > 1)}{self.describe_infos()}"
+        each = ", ".join(f"{value:g}" for value in self.returns)
+        return f"Mean return {self.mean:,.2f} +/- {pstdev(self.returns):,.2f} over {episodes}\nReturns: {each}"
+
+
 def play(
     player: Player,
     config: Config,
     seeds: Sequence[int],
     greedy: bool,
     folder: Path | None = None,
-    patience: Patience | None = None,
+    deadline: Deadline | None = None,
     record: NpzWriter | None = None,
 ) -> Results | None:
     """One episode per seed, which seeds both the env and the player. Videos go under `folder`. None if told to stop."""
-    patience = patience or Patience()
+    deadline = deadline or Deadline()
     results = Results([0.0] * len(seeds), [0] * len(seeds), [{}] * len(seeds), config.eval.metric)
-    waiting, transcripts, written = enumerate(seeds), dict[int, Episode](), list[Path]()
+    waiting, finished, written = enumerate(seeds), dict[int, Episode](), list[Path]()
     videos = folder / "test_videos" if folder and config.env.capture_video else None
 
     def play_in(env: Worker, player: Player) -> Iterator[None]:
@@ -48,29 +91,29 @@ def play(
             player.reset(seed)
             yield from _episode(env, player, greedy, results, index)
             if record:
-                transcripts[index] = env.call("transcribed")
-                while transcripts and min(transcripts) == len(written):  # in the order of their seeds
-                    written.append(record.write(transcripts.pop(len(written))))
+                finished[index] = env.call("recorded_episode")
+                while finished and min(finished) == len(written):  # in the order of their seeds
+                    written.append(record.write(finished.pop(len(written))))
 
-    with _envs(config, len(seeds), patience) as envs:
+    with _envs(config, len(seeds), deadline) as envs:
         turns = [play_in(env, Player(player.networks, player.codec, player.device)) for env in envs]
         try:
-            return None if any(patience.is_running_out for _ in zip_longest(*turns)) else results
+            return None if any(deadline.is_set for _ in zip_longest(*turns)) else results
         except EnvFailure:
-            if patience.is_running_out:
+            if deadline.is_set:
                 return None
             raise
 
 
 @contextmanager
-def _envs(config: Config, episodes: int, patience: Patience) -> Iterator[list[Worker]]:
+def _envs(config: Config, episodes: int, deadline: Deadline) -> Iterator[list[Worker]]:
     """Two where that is safe, so that one steps while the player acts for the other."""
     two = episodes > 1 and not config.env.sync_env and config.env.wrapper["_target_"] in _ALLOW_MANY_INSTANCES
     with ExitStack() as cleanup:
         if two:
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the stepping env needs a core
-        yield [cleanup.enter_context(closing(start_worker(config, patience))) for _ in range(2 if two else 1)]
+        yield [cleanup.enter_context(closing(start_worker(config, deadline))) for _ in range(2 if two else 1)]
 
 
 def _episode(env: Worker, player: Player, greedy: bool, results: Results, index: int) -> Iterator[None]:

@@ -13,10 +13,8 @@ from sheeprl.data import minari_datasets
 from sheeprl.data.run_replay import RunReplay
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError, import_extra
-from sheeprl.export import ports
-from sheeprl.export.check import compare
-from sheeprl.export.formats import FORMATS
-from sheeprl.export.step import ActingStep
+from sheeprl.export.formats import FORMATS, compare
+from sheeprl.export.step import ActingStep, description
 from sheeprl.files import unused
 from sheeprl.policy.loading import load
 
@@ -28,8 +26,8 @@ def export(options: ExportCommand) -> None:
         _export_policy(options, Path(options.out).expanduser() if options.out else unused(Path("policy.onnx"), "out="))
     if options.minari:
         replay = RunReplay(Path(options.checkpoint_path).expanduser())
-        description = "; ".join([f"The replay of a DreamerV3 run on {replay.env_id}", *replay.changes()])
-        dataset = minari_datasets.write(options.minari, replay, description)
+        about = "; ".join([f"The replay of a DreamerV3 run on {replay.env_id}", *replay.changes()])
+        dataset = minari_datasets.write(options.minari, replay, about)
         counts = f"{dataset.total_episodes:,} episodes and {dataset.total_steps:,} steps"
         log.info("Wrote %s, with %s, to %s", options.minari, counts, minari_datasets.folder_of(options.minari))
 
@@ -49,7 +47,7 @@ def _export_policy(options: ExportCommand, out: Path) -> None:
         raise UserError(f"{out} cannot be written: {error.strerror}. Choose another out=.") from error
     with scratch:
         draft = Path(scratch.name, f"{out.stem}.{name}")
-        FORMATS[name].write(step, json.dumps(ports.description(player.codec, step.state_size, outside)), draft)
+        FORMATS[name].write(step, json.dumps(description(player.codec, step.state_size, outside)), draft)
         compared = compare(FORMATS[name].open(draft), step, player)
         for file in list(draft.parent.iterdir()):  # a large ONNX model has its weights beside it
             file.replace(out if file == draft else out.with_name(file.name))

@@ -1,17 +1,67 @@
-"""The whole acting step as one module: the codec, in torch, around the networks."""
+"""One greedy acting step as a module that can be exported: the codec, in torch, around the networks."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sheeprl.envs.codec import images
+from sheeprl.envs.codec import Codec, images
 from sheeprl.envs.codec.actions import ActionPart
 from sheeprl.envs.codec.codec import ActionMask
-from sheeprl.envs.codec.fields import ImageField, VectorField
+from sheeprl.envs.codec.fields import Field, ImageField, VectorField
 from sheeprl.envs.codec.spaces import Place
 from sheeprl.envs.rows import observation_key
-from sheeprl.export import ports
 from sheeprl.policy import Player
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    place: Place = ()  # within the env's observation or action
+
+
+def raw_fields(codec: Codec) -> list[Field]:
+    """One for each part of the observation that is read."""
+    fields: dict[Place, Field] = {}
+    for field in (*codec.fields, *codec.mask_fields):
+        fields.setdefault(field.place, field)
+    return list(fields.values())
+
+
+def input_ports(codec: Codec, state_size: int) -> list[Port]:
+    observations = [
+        Port(
+            f"observation/{field.key}" if field.place else "observation", _dtype(field), field.given_shape, field.place
+        )
+        for field in raw_fields(codec)
+    ]
+    return [*observations, Port("state", "float32", (state_size,)), Port("reset", "bool", ())]
+
+
+def output_ports(codec: Codec, state_size: int) -> list[Port]:
+    parts = zip(codec.actions.places, codec.actions.parts, strict=True)
+    actions = [Port("/".join(map(str, ("action", *place))), part.dtype, part.shape, place) for place, part in parts]
+    return [*actions, Port("next_state", "float32", (state_size,))]
+
+
+def description(codec: Codec, state_size: int, outside: list[str]) -> dict[str, Any]:
+    return {
+        "inputs": [port._asdict() for port in input_ports(codec, state_size)],
+        "outputs": [port._asdict() for port in output_ports(codec, state_size)],
+        "use": "One greedy step. Every array has a leading axis of envs. Start with a state of zeros, pass next_state "
+        "back as state, and set reset where the observation is an episode's first.",
+        "outside": outside,
+    }
+
+
+def _dtype(field: Field) -> str:
+    if field.given_dtype:
+        return field.given_dtype
+    if isinstance(field, ImageField) and field.holds_bytes:
+        return "uint8"
+    return "int64" if isinstance(field, VectorField) and field.counts else "float32"
 
 
 class ActingStep(nn.Module):
@@ -23,7 +73,7 @@ class ActingStep(nn.Module):
         self.sizes = {name: x.shape[1] for name, x in player.networks.initial_memory(1).items()}
         self.sizes["action"] = self.codec.actions.size
         self.state_size = sum(self.sizes.values())
-        self.inputs, self.outputs = (side(self.codec, self.state_size) for side in (ports.inputs, ports.outputs))
+        self.inputs, self.outputs = (side(self.codec, self.state_size) for side in (input_ports, output_ports))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         *parts, state, reset = inputs

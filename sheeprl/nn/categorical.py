@@ -1,12 +1,18 @@
-"""Categorical distributions as plain tensors of probabilities, with the classes last."""
+"""Categorical distributions as plain tensors of probabilities, with the classes last, and their one-hot samples."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sheeprl.nn.shortcuts import gradients, switch
-from sheeprl.nn.shortcuts.functions import softmax
+from sheeprl.nn.shortcuts import kernels, lookup, switch
+from sheeprl.nn.shortcuts.kernels import softmax
+from sheeprl.nn.shortcuts.lookup import IndexedOneHot
 
 _TINY = 1e-30  # keeps the logarithm finite for a class of probability zero
+OneHot = Tensor | IndexedOneHot  # either has row slices, `detach`, `split` and `to_dense`
 
 
 def mixed_softmax(logits: Tensor, unimix: float) -> Tensor:
@@ -31,26 +37,86 @@ def straight_through(probs: Tensor, classes: Tensor) -> Tensor:
     """One-hot vectors whose gradient goes to `probs`."""
     one_hot = torch.zeros_like(probs).scatter_(-1, classes.unsqueeze(-1), 1.0)
     if switch.own_backward_for(probs):
-        return gradients.AlsoInto.apply(one_hot, probs)
+        return kernels.AlsoInto.apply(one_hot, probs)
     return one_hot + (probs - probs.detach()) if probs.requires_grad else one_hot
 
 
 def log_probabilities(logits: Tensor, classes: Tensor) -> Tensor:
     """Of a few of the classes: [N, C] and [N, K] -> [N, K]."""
     if switch.own_backward_for(logits):
-        return gradients.PickedLogSoftmax.apply(logits, classes)
+        return kernels.PickedLogSoftmax.apply(logits, classes)
     return logits.log_softmax(-1).gather(-1, classes)
 
 
-def log(probs: Tensor) -> Tensor:
+def safe_log(probs: Tensor) -> Tensor:
     return probs.clamp(min=_TINY).log()
 
 
-def entropy(probs: Tensor) -> Tensor:
+def categorical_entropy(probs: Tensor) -> Tensor:
     """[N, S, C] -> [N], summed over the categoricals."""
-    return -(probs * log(probs)).sum((-2, -1))
+    return -(probs * safe_log(probs)).sum((-2, -1))
 
 
 def kl_divergence(q: Tensor, p: Tensor) -> Tensor:
     """KL(q || p): [N, S, C] -> [N], summed over the categoricals."""
-    return (q * (log(q) - log(p))).sum((-2, -1))
+    return (q * (safe_log(q) - safe_log(p))).sum((-2, -1))
+
+
+def sample_one_hot(probs: Tensor, uniform: Tensor | None) -> OneHot:
+    """Draw from [N, S, C] probabilities, with straight-through gradients. Without noise, take the mode."""
+    _, latents, classes = probs.shape
+    drawn, width = draw(probs, uniform), latents * classes
+    if classes < lookup.MIN_CLASSES or not switch.on_for("lookup", probs):
+        return straight_through(probs, drawn).flatten(1)
+    index = drawn + torch.arange(0, width, classes)
+    return IndexedOneHot(index, width, probs.flatten(1) if probs.requires_grad else None)
+
+
+def concatenate_one_hots(parts: Sequence[Any]) -> OneHot:
+    """Join rows."""
+    if all(isinstance(part, IndexedOneHot) for part in parts):
+        return lookup.concatenate(list(parts))
+    return torch.cat([part.to_dense() for part in parts])
+
+
+class Choices(nn.Module):
+    """Probabilities are padded to one [N, choices, most classes] grid, so that one kernel serves all the choices."""
+
+    slots: Tensor
+    exists: Tensor
+    places: Tensor
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.count, self.classes, self.padded = len(sizes), sum(sizes), len(set(sizes)) > 1
+        exists = torch.arange(max(sizes, default=0)) < torch.tensor(sizes, dtype=torch.long).unsqueeze(-1)
+        self.register_buffer("exists", exists, persistent=False)
+        self.register_buffer("slots", (exists.flatten().cumsum(0) - 1).view_as(exists), persistent=False)
+        self.register_buffer("places", exists.flatten().nonzero().flatten(), persistent=False)
+
+    def allowed(self, legal: Tensor | None) -> Tensor:
+        """On the grid. A choice with no legal class is left free."""
+        if legal is None:
+            return self.exists
+        allowed = self._grid(legal) & self.exists
+        return allowed | (self.exists & ~allowed.any(-1, keepdim=True))
+
+    def probabilities(self, logits: Tensor, unimix: float = 0.0, legal: Tensor | None = None) -> Tensor:
+        if not self.padded and legal is None:
+            return mixed_softmax(self._grid(logits), unimix)
+        allowed = self.allowed(legal)
+        probs = self._grid(logits).masked_fill(~allowed, -math.inf).softmax(-1)
+        return (1 - unimix) * probs + unimix * allowed / allowed.sum(-1, keepdim=True)
+
+    def one_hot(self, probs: Tensor, drawn: Tensor) -> Tensor:
+        """[N, classes], with straight-through gradients."""
+        one_hot = straight_through(probs, drawn).flatten(1)
+        return one_hot[:, self.places] if self.padded else one_hot
+
+    def log_prob(self, probs: Tensor, one_hot: Tensor) -> Tensor:
+        """[N], summed over the choices."""
+        return (self._grid(one_hot) * safe_log(probs) * self.exists).sum((-2, -1))
+
+    def _grid(self, x: Tensor) -> Tensor:
+        """Columns after the classes are left out."""
+        return x[:, self.slots] if self.padded else x[:, : self.classes].unflatten(1, self.exists.shape)

@@ -75,7 +75,7 @@ class UpsampledConv(_Conv):
     kernel = 5
 
     def convolve(self, x: Tensor) -> Tensor:
-        if not switch.is_on():
+        if not switch.is_on("upsampling"):
             return F.conv2d(F.interpolate(x, scale_factor=2), self.weight, padding=2)
         summed = F.avg_pool2d(self.weight, 2, stride=1, padding=1, divisor_override=1)
         return F.conv_transpose2d(x, summed.flip(2, 3).transpose(0, 1), stride=2, padding=2)

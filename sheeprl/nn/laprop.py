@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sheeprl.nn.adam import DeviceOptimizer
+from sheeprl.nn import torch_internals
 from sheeprl.nn.shortcuts.slices import in_bundles
 
 
-class LaProp(DeviceOptimizer):
+class LaProp(torch.optim.Optimizer):
     """Clip each tensor's gradient relative to the tensor, divide it by its running RMS, then apply momentum."""
+
+    found_inf: Tensor | None = None  # when it is 1 a step changes nothing, without asking the host
 
     def __init__(
         self, params: Iterable[Tensor], lr: float, betas: Sequence[float], eps: float, agc: float, warmup: int
@@ -60,11 +62,11 @@ class LaProp(DeviceOptimizer):
             rms = torch.div(square, corrections[1], out=scratch).sqrt_().add_(eps)
             change = torch.mul(state["momentum"][place].lerp_(grad.div_(rms), shares[0]), rate, out=scratch)
             parts = change.split([param.numel() for param in bundle])
-            torch._foreach_sub_(bundle, [part.view_as(param) for part, param in zip(parts, bundle, strict=True)])
+            torch_internals.sub_each_(bundle, [part.view_as(param) for part, param in zip(parts, bundle, strict=True)])
 
 
 def _clip_per_tensor(params: list[Tensor], agc: float) -> None:
     """Each gradient gets a norm of at most `agc` times its parameter's."""
     grads: list[Any] = [param.grad for param in params]
-    limits = agc * torch.stack(torch._foreach_norm(params)).clamp(min=1e-3)
-    torch._foreach_div_(grads, (torch.stack(torch._foreach_norm(grads)) / limits).clamp(min=1).unbind())
+    limits = agc * torch.stack(torch_internals.norm_of_each(params)).clamp(min=1e-3)
+    torch_internals.div_each_(grads, (torch.stack(torch_internals.norm_of_each(grads)) / limits).clamp(min=1).unbind())

@@ -1,11 +1,14 @@
 """The processes that train one agent together, and what they exchange."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from sheeprl.nn import torch_internals
 
 T = TypeVar("T")
 
@@ -25,7 +28,7 @@ class Ranks:
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
-        dist.all_gather_object(values, value, group=self.host_group)
+        _collective(dist.all_gather_object, values, value, group=self.host_group)
         return values
 
     def barrier(self) -> None:
@@ -33,11 +36,13 @@ class Ranks:
 
     def average(self, tensors: list[Tensor]) -> None:
         """Replace each tensor by its mean over the ranks, with one collective."""
-        if self.count > 1:
+        if self.count > 1 and tensors:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
-            dist.all_reduce(flat)
+            _collective(dist.all_reduce, flat)
             parts = flat.div_(self.count).split([tensor.numel() for tensor in tensors])
-            torch._foreach_copy_(tensors, [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)])
+            torch_internals.copy_each_(
+                tensors, [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)]
+            )
 
     def mean(self, x: Tensor) -> Tensor:
         """Over the ranks, in place."""
@@ -49,5 +54,13 @@ class Ranks:
         if self.count == 1:
             return x
         parts = [torch.empty_like(x) for _ in range(self.count)]
-        dist.all_gather(parts, x.contiguous())
+        _collective(dist.all_gather, parts, x.contiguous())
         return torch.cat(parts)
+
+
+def _collective(function: Callable[..., Any], *args: Any, **options: Any) -> None:
+    """Gloo reports a peer that has died as a plain RuntimeError."""
+    try:
+        function(*args, **options)
+    except RuntimeError as error:
+        raise dist.DistError(str(error)) from None

@@ -9,8 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from torch import Tensor, nn
 
-from sheeprl.nn.linear import Linear, cast_once
-from sheeprl.nn.norms import Norm
+from sheeprl.nn.layers import Linear, Norm, cast_once
 from sheeprl.nn.shortcuts import tape
 
 P = ParamSpec("P")

@@ -7,8 +7,8 @@ from sheeprl.config.schema import Config
 from sheeprl.config.sources import config_of
 from sheeprl.config.tree import Tree
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.pool.patience import Patience
-from sheeprl.envs.pool.workers import codec_of_env
+from sheeprl.envs.timeout import Deadline
+from sheeprl.envs.workers import codec_of_env
 from sheeprl.errors import UserError
 from sheeprl.nn.device import Tensors
 from sheeprl.original import settings
@@ -27,7 +27,7 @@ def checkpoint_of(path: Path, settle: Callable[[Tree, Config], Config]) -> Check
     config = settle(source, own)
     if (target := config.env.wrapper["_target_"]).startswith("sheeprl.envs.") and ".suites." not in target:
         raise run.refusal(f"its env is made by {target}, which is not here. From Python, pass a factory as env=")
-    codec = codec_of_env(config, Patience())
+    codec = codec_of_env(config, Deadline())
     header = {"config": own.to_tree(), "config_source": source, "policy_step": run.policy_step}
     return header | {"codec": codec.to_dict(), "agent": converted(run, codec)}
 

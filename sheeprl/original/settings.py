@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from sheeprl.config import merge
 from sheeprl.config.interpolation import as_literal
 from sheeprl.config.overrides import TEXT_KEYS, Overrides
 from sheeprl.config.presets import Presets, quote
+from sheeprl.config.resume import keys_that_are
 from sheeprl.config.section import OnResume
 from sheeprl.config.sources import config_of
 from sheeprl.config.tree import Tree, flatten, get
@@ -43,7 +43,7 @@ def overrides_of(run: OriginalRun) -> tuple[Overrides, Tree]:
     suite, wrapper = _suite(run.config["env"]["wrapper"])
     typed = Overrides({"exp": "dreamer_v3", "env": suite})
     source = Presets().compose(typed.presets)
-    wanted = dict(_wanted(run, merge.keys_that_are(OnResume.FIXED, config_of(source)))) | wrapper
+    wanted = dict(_wanted(run, keys_that_are(OnResume.FIXED, config_of(source)))) | wrapper
     for depth in sorted({key.count(".") for key in wanted}):  # a key may set those below it
         current = flatten(config_of(source).to_tree())
         own_target = "env.wrapper._target_" in wanted

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from sheeprl.algos import build_networks
+from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 from sheeprl.config.schema import PRIVATE, Config
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.config.trust import ENV, NETWORKS, Trust
@@ -67,12 +67,12 @@ def load(
     config, codec = validate(Config, checkpoint["config"]), Codec.from_dict(checkpoint["codec"])
     strict = trust is False and changes is None
     Trust(trust).require_code(config.with_factory(factory), (*NETWORKS, *ENV) if strict else NETWORKS)
-    networks = build_networks(config.algo, codec, torch.device("cpu"))
+    networks = DreamerNetworks(config.algo, codec, to_learn=False)
     try:
         networks.load_weights(checkpoint["agent"])
     except RuntimeError as error:
         raise UserError(f"The weights of {file} do not fit its config: {str(error).splitlines()[1].strip()}") from error
-    if device.type == "mps" and any(x.dtype == torch.float64 for x in networks.weights().values()):
+    if device.type == "mps" and any(x.dtype == torch.float64 for x in networks.buffers()):
         raise UserError("This agent keeps its scales in float64, which Apple's mps lacks. Load it with device='cpu'.")
     player = Player(networks.to(device), codec, device)
     return Loaded(file, config, player, StoredEnv(checkpoint["config_source"], config, trust, factory))

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from sheeprl.algos import Networks
+from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
@@ -15,17 +15,19 @@ from sheeprl.seeds import derive_seed
 class Player:
     """Encoded observations in, the agent's actions out."""
 
-    def __init__(self, networks: Networks, codec: Codec, device: torch.device) -> None:
+    def __init__(self, networks: DreamerNetworks, codec: Codec, device: torch.device) -> None:
         self.networks, self.codec, self.device = networks, codec, device
-        self.acting_step = Recorded(networks.act)
+        self.acting_step = Recorded(networks.act) if networks.recordable else networks.act
         self.generator = torch.Generator(device)
         self.generator.seed()
+        self.steps = 0  # since it was seeded
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         self.actions: np.ndarray | None = None
         if seed is not None:
             self.generator.manual_seed(derive_seed(int(seed), "policy"))
+            self.steps = 0
 
     @float32_on_cpu()
     @torch.inference_mode()
@@ -44,7 +46,9 @@ class Player:
         sent = self.actions if previous is None else previous
         row = Device(self.device).send(observations | {"action": sent, "is_first": np.full(envs, is_first, bool)})
         noise = None if greedy else self.networks.acting_noise(envs, self.generator)
-        actions, self.memory = self.acting_step(self.memory, row, noise)
+        with self.networks.seeding_plugins(self.generator.initial_seed(), self.steps):
+            actions, self.memory = self.acting_step(self.memory, row, noise)
+        self.steps += 1
         self.actions, self.legal = actions.cpu().numpy(), row.get("legal")
         return self.actions
 
@@ -56,5 +60,6 @@ class Player:
         if seed is not None:
             generator.manual_seed(derive_seed(int(seed), "imagine"))
         given = None if actions is None else torch.from_numpy(actions).to(self.device).unsqueeze(1)
-        rows = self.networks.imagine(self.memory, self.legal, given, horizon, None if greedy else generator)
+        with self.networks.seeding_plugins(generator.initial_seed(), self.steps):
+            rows = self.networks.imagine(self.memory, self.legal, given, horizon, None if greedy else generator)
         return {key: value.cpu().numpy() for key, value in rows.items()}

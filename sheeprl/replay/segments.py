@@ -1,4 +1,4 @@
-"""A segment: consecutive ticks of all envs, as one `.npy` file of [ticks, envs] records."""
+"""Replay on disk: segments, which are `.npy` files of [ticks, envs] records, and the manifest that lists them."""
 
 import io
 import os
@@ -8,15 +8,17 @@ import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
+from sheeprl.errors import UserError
 from sheeprl.files import sync_file
 
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # key -> dtype, shape
-
 FILE_NAME = re.compile(r"[0-9]{12}_[0-9a-f]{8}\.npy")
+Manifest = dict[str, Any]
 
 
 def record_type(layout: Layout) -> np.dtype:
@@ -156,3 +158,34 @@ def _header(record: np.dtype, capacity: int, envs: int) -> bytes:
     description = {"descr": record.descr, "fortran_order": False, "shape": (capacity, envs)}
     np.lib.format.write_array_header_2_0(header, description)
     return header.getvalue()
+
+
+def files_of(manifest: Manifest | None) -> set[str]:
+    return {entry["file"] for entry in manifest["segments"]} if manifest else set()
+
+
+def entries_of(manifest: Manifest, checkpoint: Path) -> list[Entry]:
+    """Refuses a manifest that could lead a read or a deletion out of the replay's folder."""
+    refusal = f"{checkpoint} is refused, as this trainer did not write it so"
+    advice = "To use its weights alone, start a new run with checkpoint.init_from."
+    try:
+        entries = TypeAdapter(list[Entry]).validate_python(manifest["segments"])
+    except ValidationError as error:
+        raise UserError(f"{refusal}: its list of replay segments is not valid. {advice}") from error
+    for entry in entries:
+        if not FILE_NAME.fullmatch(entry.file):
+            raise UserError(f"{refusal}: it names {entry.file!r} as a replay segment. {advice}")
+    return entries
+
+
+class SegmentChecker:
+    """Reads each segment once, however many checkpoints name it."""
+
+    def __init__(self) -> None:
+        self.findings: dict[tuple[Path, int, int | None], str | None] = {}
+
+    def damage(self, entry: Entry, folder: Path) -> str | None:
+        key = (folder / entry.file, entry.last, entry.crc32)
+        if key not in self.findings:
+            self.findings[key] = entry.damage(folder)
+        return self.findings[key]

@@ -1,5 +1,6 @@
-"""The terminal: messages, and a status that keeps moving whatever the run is busy with."""
+"""The progress display and the package's messages, in a terminal or a notebook."""
 
+import importlib
 import logging
 import sys
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from statistics import fmean
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -22,6 +23,7 @@ from sheeprl.text import figure, printable
 
 PLAIN_LINE_SECONDS = 15.0
 _RATE_SECONDS = 60  # rates and the ETA look this far back
+_BAR_WIDTH = 30
 
 
 class Status:
@@ -151,3 +153,26 @@ class Display(logging.Handler):
         share = f"{min(status.step / status.total_steps, 1):4.0%}" if status.total_steps else ""
         line.add_row(self._spinner, Text(f"{status.phase:<10}", style="bold"), bar, share, str(self._elapsed()))
         return Group(line, Text("  " + " · ".join(status.figures())))
+
+
+def open_display() -> Display:
+    return NotebookDisplay() if Console().is_jupyter else Display()
+
+
+class NotebookDisplay(Display):
+    def __init__(self) -> None:
+        super().__init__(console=Console(highlight=False, force_jupyter=False, force_terminal=False, color_system=None))
+
+    def _keep_moving(self) -> None:
+        output: Any = None
+        closing = False
+        while not closing:
+            closing = self._closing.wait(0.5)
+            if self.status.total_steps and not self.quiet:
+                show = output.update if output else importlib.import_module("IPython.display").DisplayHandle().display
+                show({"text/plain": self._text("ended" if closing else self.status.phase)}, raw=True)
+                output = show.__self__
+
+    def _text(self, phase: str) -> str:
+        done = round(_BAR_WIDTH * min(self.status.step / self.status.total_steps, 1))
+        return f"{phase:<10} {'█' * done:░<{_BAR_WIDTH}} {self._elapsed()}\n{' · '.join(self.status.figures())}"

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from sheeprl.algos import Networks
+from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.images import to_rgb
 from sheeprl.envs.rows import Arrays, observation_key
@@ -29,11 +29,13 @@ def longest_episode(batch: Arrays) -> Arrays:
     return {key: value[start : start + min(length, DREAM_STEPS), column] for key, value in batch.items()}
 
 
-def save_dream(networks: Networks, codec: Codec, device: torch.device, episode: Arrays, stem: Path) -> dict[str, Path]:
+def save_dream(
+    networks: DreamerNetworks, codec: Codec, device: torch.device, episode: Arrays, stem: Path
+) -> dict[str, Path]:
     """Write a GIF for the images and a plot for the vectors of [T] rows, and return the files by their tag."""
     observed = max(1, min(OBSERVED_STEPS, len(episode["is_first"]) // 2))
     rows = Device(device).send({key: np.ascontiguousarray(value[:, None]) for key, value in episode.items()})
-    with torch.no_grad():
+    with torch.no_grad(), networks.seeding_plugins(0):
         dreamt = networks.dream(rows, observed, torch.Generator(device).manual_seed(0))
     pairs = {
         field.key: (episode[observation_key(field.key)], dreamt[observation_key(field.key)].cpu().numpy())

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from sheeprl.envs.batched import FinishedEpisode
+from sheeprl.envs.base import FinishedEpisode
 from sheeprl.files import replacing, sync_file
-from sheeprl.reporting.spreadsheets import as_text
+from sheeprl.text import spreadsheet_text
 
 _NAME = "episodes.csv"
 _COLUMNS = ("policy_step", "env", "return", "length")
@@ -66,7 +66,9 @@ def find_damage(folder: Path, saved_bytes: int, crc32: int | None, info_keys: Se
 
 def _header(info_keys: Sequence[str]) -> bytes:
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow([*_COLUMNS, *(as_text(" ".join(key.split())) for key in info_keys)])
+    csv.writer(line, lineterminator="\n").writerow(
+        [*_COLUMNS, *(spreadsheet_text(" ".join(key.split())) for key in info_keys)]
+    )
     return line.getvalue().encode()
 
 

@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
+from lightning.fabric import Fabric
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
-from sheeprl import scoped
 from sheeprl.config.targets import instantiate, locate
 from sheeprl.config.tree import Tree, flatten
 from sheeprl.errors import UserError, import_extra
@@ -23,36 +23,20 @@ from sheeprl.reporting.history import read_csv
 log = logging.getLogger(__name__)
 
 _CSV_BACKUP = "metrics.csv.old"
-_PLAIN_TENSORBOARD = {"_target_": "lightning.fabric.loggers.TensorBoardLogger"}
 _EXTRAS = {"WandbLogger": "wandb", "MLFlowLogger": "mlflow"}
 _WANDB_EXIT_CODES = {"success": 0, "failed": 1, "stopped": 255}  # W&B shows the last as killed
 
 
 def check_logger(tree: Tree) -> None:
     """Fail before a run has a folder."""
-    if tree != _PLAIN_TENSORBOARD and (
-        extra := _EXTRAS.get(locate(tree["_target_"], "metric.logger._target_").__name__)
-    ):
+    if extra := _EXTRAS.get(locate(tree["_target_"], "metric.logger._target_").__name__):
         import_extra(extra, extra)
 
 
-class _EventFiles:
-    """Writes what Lightning's TensorBoardLogger does without settings, and spares the seconds of its import."""
-
-    def __init__(self, folder: Path, purge_step: int) -> None:
-        self.experiment = SummaryWriter(str(folder), purge_step=purge_step)
-        self.save = self.experiment.flush
-
-    def log_metrics(self, values: dict[str, float], step: int) -> None:
-        for tag, value in values.items():
-            self.experiment.add_scalar(tag, value, step)
-
-    def finalize(self, status: str) -> None:
-        self.experiment.close()
-
-
 class CurveLog:
-    def __init__(self, tree: Tree, folder: Path, config: Tree, saved: dict[str, Any] | None) -> None:
+    """The logger of `metric.logger`, which Fabric writes to. A failure of it never ends a run."""
+
+    def __init__(self, tree: Tree, fabric: Fabric, folder: Path, config: Tree, saved: dict[str, Any] | None) -> None:
         """`saved` is an earlier `state_dict`. What was logged after it is dropped, where the logger allows that."""
         self.kind = tree["_target_"].rpartition(".")[2]
         self.last_step: int = saved["last_step"] if saved else -1
@@ -69,9 +53,11 @@ class CurveLog:
         except TypeError as error:
             self.undo.close()
             raise UserError(f"metric.logger does not fit {self.kind}: {error}.") from error
+        self.fabric = fabric
+        fabric.loggers.append(self.logger)  # only now, as it writes into the run's folder
         with self._surviving():
             for step, values in earlier:
-                self.logger.log_metrics(values, step)
+                fabric.log_dict(values, step)
             if self.kind in _EXTRAS and self.remote_id is None:
                 self.logger.log_hyperparams(flatten(config))
                 self.remote_id = str(self.logger.version)
@@ -81,7 +67,7 @@ class CurveLog:
     def log(self, values: dict[str, float], step: int) -> None:
         self.last_step = step
         with self._surviving():
-            self.logger.log_metrics(values, step)
+            self.fabric.log_dict(values, step)
             self.logger.save()
 
     def log_picture(self, tag: str, file: Path, step: int) -> None:
@@ -120,12 +106,6 @@ class CurveLog:
             self.failures.add(type(error))
 
     def _open(self, tree: Tree, folder: Path) -> Any:
-        if tree == _PLAIN_TENSORBOARD:
-            return _EventFiles(folder.absolute(), self.last_step + 1)
-        from lightning.fabric.utilities.rank_zero import rank_zero_only
-
-        # Lightning's loggers write only on its rank 0, which it took from variables such as SLURM_PROCID at import.
-        self.undo.enter_context(scoped.attribute(rank_zero_only, "rank", 0))
         here = {"root_dir": folder.absolute(), "name": "", "version": ""}
         by_kind: dict[str, dict[str, Any]] = {
             "TensorBoardLogger": here | {"default_hp_metric": False, "purge_step": self.last_step + 1},

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from sheeprl.errors import UserError
-from sheeprl.reporting.experiments import by_env_and_experiment
-from sheeprl.reporting.history import History, Series
+from sheeprl.reporting.history import History, Series, by_env_and_experiment
 
 _POINTS = 60
 _UNITS = {"steps": "policy steps", "frames": "env frames", "time": "seconds of running"}

@@ -10,10 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from sheeprl.errors import UserError, import_extra
-from sheeprl.reporting.experiments import by_env_and_experiment
-from sheeprl.reporting.history import History
-from sheeprl.reporting.spreadsheets import as_text
-from sheeprl.text import printable
+from sheeprl.reporting.history import History, by_env_and_experiment
+from sheeprl.text import printable, spreadsheet_text
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +25,7 @@ def write_scores(folders: Sequence[str | Path], out: Path, tag: str | None) -> N
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8", newline="") as file:
         if out.suffix.lower() == ".csv":
-            csv.writer(file).writerows([_COLUMNS, *([_cell(x, as_text) for x in row] for row in rows)])
+            csv.writer(file).writerows([_COLUMNS, *([_cell(x, spreadsheet_text) for x in row] for row in rows)])
         else:
             lines = [_COLUMNS, ["---"] * len(_COLUMNS), *([_cell(x, _escaped) for x in row] for row in rows)]
             file.writelines(f"| {' | '.join(line)} |\n" for line in lines)

@@ -1,15 +1,19 @@
-"""What a run says of itself when it starts."""
+"""The summary that a run prints when it starts, and warnings about settings that can waste days."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from rich.filesize import decimal
 from rich.text import Text
 
-from sheeprl.config.schema import Config
+from sheeprl.config.schema import FACTORY, Config
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.text import printable
+
+_FEW_WINDOWS = 10
+_SLIVER = 0.02
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,12 @@ def summary(
     codec: Codec,
     device: Device,
     resources: Resources,
-    agent: list[str],
-    data: list[str],
+    more: dict[str, list[str]],
     updates: int,
     folder: Path,
 ) -> Text:
-    algo, env = config.algo, config.env
+    """`more` has the lines on the agent, the data, and the keys without effect."""
+    algo, env, data = config.algo, config.env, more["Data"]
     ranks = resources.ranks
     where = f"{device.torch_device}, {str(device.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
     where += " and a helper" * resources.helped
@@ -62,9 +66,10 @@ def summary(
         *_labelled("Wrappers", [wrapper["_target_"] for wrapper in env.wrappers]),
         *_labelled("Observation", [*observations, *codec.left_out]),
         *_labelled("Action", [*actions, *(str(part.space()) for part in codec.actions.parts if codec.from_data)]),
-        *_labelled("Agent", agent),
+        *_labelled("Agent", more["Agent"]),
         ("Plan", plan),
         *_labelled("Replay", replay),
+        *_labelled("No effect", more["No effect"]),
     ]
     return Text("\n").join(Text.assemble((f"{label:<12}", "bold"), printable(text)) for label, text in lines)
 
@@ -75,3 +80,33 @@ def _labelled(label: str, lines: list[str]) -> list[tuple[str, str]]:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def advice(config: Config, ranks: int, resources: Resources) -> Iterator[str]:
+    size, steps = config.buffer.size, config.algo.total_steps
+    windows = size // (config.env.num_envs * ranks * config.algo.window)
+    if size < steps and windows < _FEW_WINDOWS:
+        yield f"buffer.size={size} holds only {windows} windows per env, so the agent will forget. Raise buffer.size."
+    if size < _SLIVER * steps:
+        yield f"buffer.size={size} holds only {size / steps:.2%} of the run. Raise buffer.size toward algo.total_steps."
+    if "NoFrameskip" in config.env.id and config.env.action_repeat == 1:
+        yield f"With env.action_repeat=1, {config.env.id} learns far more slowly. Use env.action_repeat=4."
+    target = config.env.wrapper["_target_"]
+    if (
+        config.env.id == "CartPole-v1"
+        and not target.startswith(("sheeprl.", FACTORY))
+        and "id" not in config.env.wrapper
+    ):
+        yield f"{target} is filed and plotted as the default env.id, CartPole-v1. Give it an env.id of its own."
+    if config.fabric.strategy == "ddp" and ranks == 1:
+        yield "fabric.strategy=ddp gains nothing on one device. Leave it out, or raise fabric.devices."
+    if resources.unused_gpu:
+        yield "Training on the CPU although there is a GPU. Set fabric.accelerator=gpu."
+    if config.algo.train_between_episodes and config.env.num_envs > 1:
+        yield "Updates run whenever any env ends an episode, which pauses the others. Set env.num_envs=1."
+    needs = f"The replay will need {decimal(resources.replay_bytes)}"
+    if (config.buffer.memmap or config.buffer.checkpoint) and resources.replay_bytes > resources.free_disk:
+        yield f"{needs}, but the disk has {decimal(resources.free_disk)} free. Lower buffer.size, or move log_root."
+    if not config.buffer.memmap and resources.replay_bytes > resources.free_memory:
+        free = decimal(resources.free_memory)
+        yield f"{needs}, but {free} of RAM is free. Lower buffer.size, or set buffer.memmap=True."

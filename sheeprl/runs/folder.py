@@ -1,4 +1,4 @@
-"""Where everything lies in a run's folder. No path is stored, so the folder can be moved or copied."""
+"""A run's folder and its lock. No path is stored, so the folder can be moved or copied."""
 
 import re
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 import yaml
+from filelock import FileLock, Timeout
 
 from sheeprl.config.schema import Config
 from sheeprl.errors import UserError
@@ -115,3 +116,37 @@ class RunFolder:
 def _numbered(paths: Iterable[Path], pattern: str) -> list[Path]:
     found = [(int(match[1]), path) for path in paths if (match := re.fullmatch(pattern, path.name))]
     return [path for _, path in sorted(found)]
+
+
+class Busy(UserError):
+    pass
+
+
+class RunLocks:
+    """The locks of one command. The operating system holds them, so they go when its process does."""
+
+    def __init__(self) -> None:
+        self._held: dict[RunFolder, FileLock] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release_all_but(None)
+
+    def acquire(self, folder: RunFolder) -> None:
+        """Raises `Busy`, or OSError for a folder that cannot be written to."""
+        if folder in self._held:
+            return
+        lock = FileLock(folder.path / ".lock")
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise Busy(
+                f"Another process is training in {folder.path}. Stop it first, or branch off with another run_name."
+            ) from None
+        self._held[folder] = lock
+
+    def release_all_but(self, kept: RunFolder | None) -> None:
+        for folder in self._held.keys() - {kept}:
+            self._held.pop(folder).release()

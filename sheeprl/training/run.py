@@ -12,10 +12,10 @@ from sheeprl import scoped
 from sheeprl.config import trust
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.presets import Presets
-from sheeprl.reporting.notebook import open_display
-from sheeprl.runs.lock import RunLocks
-from sheeprl.training.planning.job import AlreadyFinished
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.reporting.display import open_display
+from sheeprl.runs.folder import RunLocks
+from sheeprl.training.setup.job import AlreadyFinished
+from sheeprl.training.setup.prepare import prepare
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def train_once(
             return finished.folder
         trust.remember(job.source, job.config, job.evaluation)
         display.quiet = job.config.metric.log_level == 0
-        from sheeprl.training.launching.launch import launch  # only now, so that a mistyped key does not wait for torch
+        from sheeprl.training.launch import launch  # only now, so that a mistyped key does not wait for torch
 
         folder = launch(replace(job, note=note), display, locks, callback)
     if time.monotonic() - started > _SECONDS_WORTH_A_COLLECTION:

@@ -42,10 +42,10 @@ def sweep(arguments: Sequence[str], presets: Presets) -> None:
                 overrides.append(f"hydra.launcher.max_num_timeout={_MOST_REQUEUES}")  # at 0 submitit never requeues
             hydra.multirun("config", job, overrides, with_log_configuration=False)
         except HydraException as error:
-            hint = ' Slurm launchers need the slurm extra: pip install ".[slurm]"' * ("submitit" in str(error))
-            raise UserError(
-                f"The sweep cannot start: {' '.join(str(error).split('Config search path')[0].split())}{hint}"
-            ) from error
+            hint = ' Slurm launchers need the slurm extra: pip install ".[slurm]"' * any(
+                "submitit" in x for x in arguments
+            )
+            raise UserError(f"The sweep cannot start: {str(error).splitlines()[0]}{hint}") from error
 
 
 def _for_hydra(argument: str) -> str:

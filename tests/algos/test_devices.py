@@ -10,13 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import sheeprl
-from sheeprl.algos import build_agent
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.shortcuts import switch
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 EVERYTHING = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR, action_mask=MultiBinary(5))
@@ -57,7 +57,7 @@ def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(recipe, obser
         step.scales_loss = True
     batch, noise = device.send(arrays), agent.update_noise(None)
     with Operators() as operators:
-        agent.learn(batch, noise)
+        agent.update(batch, noise)
     assert operators.on_the_host == set()
     assert most_calls // 2 < operators.calls.total() <= most_calls
 
@@ -67,10 +67,10 @@ def test_size_s_on_pixels_takes_at_most_5000_operators():
     """Views launch nothing, and are left out."""
     config, device = prepare(["exp=dreamer_v3"], Presets()).config, Device(torch.device("meta"))
     codec = Codec.of(Box(0, 255, (64, 64, 3), "uint8"), Discrete(6), config)
-    agent = build_agent(config.algo, codec, device, Ranks(), seed=0)
+    agent = DreamerAgent(config.algo, codec, device, Ranks(), seed=0)
     batch = device.send(tiny.random_batch(codec, 64, 16))
     with Operators() as operators:
-        agent.learn(batch, agent.update_noise(None))
+        agent.update(batch, agent.update_noise(None))
     assert 4000 < sum(count for operator, count in operators.calls.items() if not operator.is_view) <= 5000
 
 
@@ -86,7 +86,7 @@ def test_mixed_precision_keeps_less_for_the_backward_pass_than_float32(shortcuts
         batch, noise, saved = agent.device.send(arrays), agent.update_noise(None), set()
         keep = torch.autograd.graph.saved_tensors_hooks(lambda x: saved.add(x.untyped_storage()) or x, lambda x: x)
         with keep, shortcuts():
-            agent.learn(batch, noise)
+            agent.update(batch, noise)
         return sum(storage.nbytes() for storage in saved)
 
     assert saved_bytes(torch.bfloat16) <= 0.95 * saved_bytes(torch.float32)
@@ -99,7 +99,7 @@ def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
         agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=EVERYTHING, action="mixed", device=device)
         if device.torch_device.type == "cpu":
             noise = {name: x.numpy() for name, x in agent.update_noise(torch.Generator().manual_seed(0)).items()}
-        metrics.append({tag: x.item() for tag, x in agent.learn(device.send(arrays), device.send(noise)).items()})
+        metrics.append({tag: x.item() for tag, x in agent.update(device.send(arrays), device.send(noise)).items()})
     assert metrics[1] == pytest.approx(metrics[0], rel=0.02, abs=1e-3)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium.spaces import Dict, Discrete
 
-from sheeprl.nn.optimizer_step import OptimizerStep
+from sheeprl.nn.optim import OptimizerStep
 from sheeprl.nn.shortcuts import slices, switch
 from tests.support import tiny
 from tests.support.further_oracle import Further
@@ -64,7 +64,7 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
     batch, noise = agent.device.send(arrays), agent.update_noise(torch.Generator().manual_seed(1))
     before, gradients = tiny.weights(agent)["agent"], record_gradients(agent, monkeypatch)
 
-    metrics = agent.learn(batch, noise)
+    metrics = agent.update(batch, noise)
 
     counts, continuous = {"discrete": ([3], 0), "continuous": ([], 2), "mixed": ([2, 3], 1)}[action]
     plain = SmallOracle if recipe == "small" else Oracle
@@ -77,7 +77,9 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
     losses = {"world_model": model_loss, "actor": actor_loss, "critic": critic_loss}
     for tag, loss in zip(("world_model", "policy", "value"), losses.values(), strict=True):
         torch.testing.assert_close(metrics[f"Loss/{tag}_loss"], loss.detach(), rtol=1e-4, atol=1e-5)
-    assert gradients.keys() == {name for name in before.keys() - agent.statistics if not name.startswith("slow_critic")}
+    assert gradients.keys() == {
+        name for name in before.keys() - agent.networks.statistics() if not name.startswith("slow_critic")
+    }
     for name, gradient in gradients.items():
         network = name.partition(".")[0]
         loss = losses[network] if recipe != "2025" else sum(losses.values())
@@ -114,7 +116,7 @@ def test_the_ensemble_the_explorer_and_cloning_equal_the_oracles(case, monkeypat
     batch, noise = agent.device.send(arrays), agent.update_noise(torch.Generator().manual_seed(1))
     before, gradients = tiny.weights(agent)["agent"], record_gradients(agent, monkeypatch)
 
-    agent.learn(batch, noise)
+    agent.update(batch, noise)
 
     config, sizes = agent.config, {"discrete": ([3], 0), "continuous": ([], 2), "mixed": ([2, 3], 1)}[action]
     plain = type("Plain", (Further, SmallOracle if config.carry_vectors else Oracle), {})
@@ -130,7 +132,9 @@ def test_the_ensemble_the_explorer_and_cloning_equal_the_oracles(case, monkeypat
     if config.loss_scales.cloning:
         losses["actor"] = losses["actor"] + config.loss_scales.cloning * behaviour.cloning_loss(states, batch, 2)
     losses |= {"ensemble": ensemble_loss, "world_model": model_loss + (losses["critic"] if is_2025 else 0)}
-    assert gradients.keys() == {name for name in before.keys() - agent.statistics if "slow_critic" not in name}
+    assert gradients.keys() == {
+        name for name in before.keys() - agent.networks.statistics() if "slow_critic" not in name
+    }
     for name, gradient in gradients.items():
         loss = next(loss for start, loss in losses.items() if name.startswith(start))
         weight = (model if name.startswith(("ensemble", "world_model")) else behaviour).w[name]

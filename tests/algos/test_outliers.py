@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sheeprl.algos.dreamer_v3.model.scales import ScaledRewards, StandardVectors
+from sheeprl.algos.dreamer_v3.normalization import ScaledRewards, StandardVectors
 from sheeprl.envs.codec.fields import VectorField
 from sheeprl.nn.ranks import Ranks
 from tests.support import tiny
@@ -89,6 +89,6 @@ def test_a_glitch_is_no_change_for_the_model_to_learn():
         agent, batch = tiny.agent_and_batch("algo.per_rank_batch_size=24", recipe="small")
         batch["obs/state"] = np.cumsum(0.01 * batch["obs/state"], 0) + batch["obs/state"][:1]
         batch["obs/state"][2, 0, 0] += glitch
-        agent.update(batch)
+        agent.train_on(batch)
         losses.append(agent.networks.world_model.next_vector.square_change.mean)
     assert losses[1][0] < 1.5 * losses[0][0]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sheeprl
-from sheeprl.algos.dreamer_v3.state import State
+from sheeprl.algos.dreamer_v3.rssm import State
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow
@@ -53,7 +53,7 @@ def first_value(policy):
     policy.reset()
     policy(policy.make_env().reset(seed=0)[0])
     player = policy._player
-    return player.networks.task.critic.predict(State(player.memory["h"], player.memory["z"])).item()
+    return player.networks.task.value.critic.predict(State(player.memory["h"], player.memory["z"])).item()
 
 
 @pytest.mark.parametrize(("terminal", "true_value"), [(True, 1 + 0.7), (False, 1 / (1 - 0.7))])

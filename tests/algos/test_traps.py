@@ -5,14 +5,14 @@ import pytest
 import torch
 from gymnasium.spaces import Dict
 
-from sheeprl.algos import build_agent
-from sheeprl.algos.dreamer_v3.behaviour.returns import ReturnRange, lambda_returns, replay_returns
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.algos.dreamer_v3.critic import ReturnNormalizer, lambda_returns, replay_returns
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.pool.stepper import Stepper
+from sheeprl.envs.stepper import Stepper
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 
@@ -56,7 +56,7 @@ def test_imagination_from_a_terminal_row_has_no_weight():
     agent, arrays = tiny.agent_and_batch("algo.continue_as_probability=True")
     observed, _, noise = observe(agent, arrays)
     terminal = observed.rows["is_terminal"]
-    dream = agent.networks.task.imagine(observed, noise["action"], noise["prior"])
+    dream = agent.networks.task.imagine(agent.networks.world_model, observed, noise)
     assert terminal.any() and torch.all(dream.weights[:, terminal] == 0)
     assert torch.all(dream.weights[0, ~terminal] == 1)
 
@@ -64,14 +64,14 @@ def test_imagination_from_a_terminal_row_has_no_weight():
 @pytest.mark.parametrize("action", tiny.ACTIONS)
 def test_the_actor_has_a_gradient_without_the_entropy_bonus(action, recipe):
     agent, batch = tiny.agent_and_batch("algo.actor.ent_coef=0", action=action, recipe=recipe)
-    assert agent.update(batch)["Grads/actor"] > 1e-4
+    assert agent.train_on(batch)["Grads/actor"] > 1e-4
 
 
 @pytest.mark.parametrize("recipe", tiny.PRESETS)
 def test_acting_reaches_the_same_states_as_learning(recipe):
     both = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR)
     agent, arrays = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=both, recipe=recipe)
-    agent.update(arrays)  # which gives the vectors a scale
+    agent.train_on(arrays)  # which gives the vectors a scale
     arrays["is_first"][0] = True
     observed, batch, noise = observe(agent, arrays)
     memory, seen = agent.networks.initial_memory(3), []
@@ -89,16 +89,16 @@ def test_losses_probabilities_and_returns_stay_float32_under_mixed_precision(dty
     agent, arrays = tiny.agent_and_batch("algo.replay_context=0", **options)
     with agent.device.autocast():
         observed, _, noise = observe(agent, arrays)
-        dream = agent.networks.task.imagine(observed, noise["action"], noise["prior"])
+        dream = agent.networks.task.imagine(agent.networks.world_model, observed, noise)
         prior = agent.networks.world_model.rssm.prior(observed.states.h)
-        assert agent.networks.task.critic.first(observed.states).dtype == dtype
+        assert agent.networks.task.value.critic.first(observed.states).dtype == dtype
     values = [
         observed.states.h,
         prior,
         dream.weights,
-        *dream.estimates[0],
+        *agent.networks.task.lambda_returns(dream, Ranks())[0],
         dream.decisions.output,
-        *agent.update(arrays).values(),
+        *agent.train_on(arrays).values(),
     ]
     assert {value.dtype for value in values} == {torch.float32}
 
@@ -106,14 +106,16 @@ def test_losses_probabilities_and_returns_stay_float32_under_mixed_precision(dty
 def test_untrained_reward_and_value_are_exactly_zero(recipe):
     config = tiny.config("algo.critic.bins=255", recipe=recipe)
     codec = Codec.of(tiny.VECTOR, tiny.ACTIONS["discrete"], config)
-    agent = build_agent(config.algo, codec, Device(tiny.CPU), Ranks(), seed=0)
+    agent = DreamerAgent(config.algo, codec, Device(tiny.CPU), Ranks(), seed=0)
     states = observe(agent, tiny.random_batch(codec, config.algo.window, 3))[0].states
-    assert not agent.networks.task.critic.predict(states).any()
+    assert not agent.networks.task.value.critic.predict(states).any()
     assert not agent.networks.world_model.reward.predict(states).any()
 
 
 def test_the_return_scale_follows_the_percentiles_and_has_a_floor():
-    moments = ReturnRange(tiny.config("algo.actor.moments.decay=0.5", "algo.actor.moments.max=0.5").algo.actor.moments)
+    moments = ReturnNormalizer(
+        tiny.config("algo.actor.moments.decay=0.5", "algo.actor.moments.max=0.5").algo.actor.moments
+    )
     moments.update(torch.ones(5))
     assert moments.scale() == 2
     moments.update(torch.arange(101.0))
@@ -122,11 +124,11 @@ def test_the_return_scale_follows_the_percentiles_and_has_a_floor():
 
 def test_the_slow_critic_follows_at_tau_every_so_many_updates():
     agent, batch = tiny.agent_and_batch("algo.critic.tau=0.25", "algo.critic.per_rank_target_network_update_freq=2")
-    slow, critic = agent.networks.task.value.slow_critic.first.h.weight, agent.networks.task.critic.first.h.weight
+    slow, critic = agent.networks.task.value.slow_critic.first.h.weight, agent.networks.task.value.critic.first.h.weight
     start = slow.clone()
-    agent.update(batch)
+    agent.train_on(batch)
     assert torch.equal(slow, start)
-    agent.update(batch)
+    agent.train_on(batch)
     torch.testing.assert_close(slow, 0.75 * start + 0.25 * critic)
 
 
@@ -134,7 +136,7 @@ def test_the_slow_critic_follows_at_tau_every_so_many_updates():
 def test_the_initial_state_is_learned_only_if_asked(learned):
     agent, batch = tiny.agent_and_batch(f"algo.world_model.learnable_initial_recurrent_state={learned}")
     start = agent.networks.world_model.rssm.start.h.clone()
-    agent.update(batch)
+    agent.train_on(batch)
     assert torch.equal(agent.networks.world_model.rssm.start.h, start) != learned
 
 
@@ -143,5 +145,5 @@ def test_the_initial_state_is_learned_only_if_asked(learned):
 def test_the_2025_sizes_have_the_official_parameter_counts(size, official):
     config = prepare(["exp=dreamer_v3_5", f"algo=dreamer_v3_5_{size}", "env=gym"], Presets()).config
     assert (
-        build_agent(config.algo, Stepper(config).codec, Device(tiny.CPU), Ranks(), seed=0).parameter_count == official
+        DreamerAgent(config.algo, Stepper(config).codec, Device(tiny.CPU), Ranks(), seed=0).parameter_count == official
     )

@@ -6,8 +6,8 @@ import torch
 from gymnasium.spaces import Dict, Discrete
 
 import sheeprl
-from sheeprl.algos import build_agent
-from sheeprl.algos.dreamer_v3.model.scales import RunningMean
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.algos.dreamer_v3.normalization import RunningMean
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
@@ -26,7 +26,7 @@ def test_updates_and_actions_do_not_depend_on_the_units_of_observations_or_rewar
     (agent, batch), (other, _) = (small(action=action) for _ in range(2))
     converted = batch | {"obs/state": batch["obs/state"] * SCALE + SHIFT, "reward": batch["reward"] * reward_scale}
     for _ in range(3):
-        ours, theirs = agent.update(batch), other.update(converted)
+        ours, theirs = agent.train_on(batch), other.train_on(converted)
         assert theirs.pop("Params/reward_scale") == pytest.approx(reward_scale * ours.pop("Params/reward_scale"))
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
     actions = [
@@ -40,7 +40,7 @@ def test_constant_rare_and_one_hot_coordinates_and_no_reward_at_all_are_safe():
     batch["obs/state"][:], batch["obs/tile"][:], batch["reward"][:] = (0, 1e6, 0.1, 0), (1, 0), 0
     batch["obs/state"][2, 0] += np.float64([0, 1e-9, 0, 1e-4])  # rounding noise on a million, and a rare event
     for _ in range(3):
-        assert all(value.isfinite() for value in agent.update(batch).values())
+        assert all(value.isfinite() for value in agent.train_on(batch).values())
     unseen = {"obs/state": torch.tensor([5, -1e6, 0.2, 1e30]), "obs/tile": torch.tensor([0.0, 1])}
     *constants, rare, zero, one = agent.networks.world_model.vectors(unseen).tolist()
     assert (constants, zero, one) == ([0, 0, 0], 0, 1) and 3 < rare < 20
@@ -58,18 +58,18 @@ def test_a_running_mean_is_plain_at_first_and_then_forgets():
 
 def test_a_skipped_update_leaves_the_statistics_as_they_were():
     agent, batch = small()
-    agent.update(batch)
-    before = {name: value.clone() for name, value in agent.statistics.items()}
-    assert agent.update(batch | {"obs/state": batch["obs/state"] * np.nan})["Grads/skipped"]
+    agent.train_on(batch)
+    before = {name: value.clone() for name, value in agent.networks.statistics().items()}
+    assert agent.train_on(batch | {"obs/state": batch["obs/state"] * np.nan})["Grads/skipped"]
     assert len(before) == 16
-    torch.testing.assert_close(agent.statistics, before, rtol=0, atol=0)
+    torch.testing.assert_close(agent.networks.statistics(), before, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("carried", [True, False])
 def test_dreams_are_in_the_envs_units(carried):
     agent, batch = small(f"algo.carry_vectors={carried}")
     batch["obs/state"] = batch["obs/state"] * np.float32(1e-2) + np.float32(50)
-    agent.update(batch)
+    agent.train_on(batch)
     episode = {key: value[:, :1] for key, value in agent.device.send(batch).items()}
     with torch.no_grad():
         dreamt = agent.networks.dream(episode, 2, torch.Generator().manual_seed(0))["obs/state"]
@@ -101,16 +101,17 @@ def test_when_only_staying_alive_pays_the_actor_is_pushed_away_from_the_end(thro
     config = tiny.config(
         *settings, f"algo.continue_gradient={through_continues}", "algo.world_model.optimizer.lr=1e-2", recipe="small"
     )
-    agent = build_agent(
+    agent = DreamerAgent(
         config.algo, Codec.of(tiny.VECTOR, tiny.ACTIONS["continuous"], config), Device(tiny.CPU), Ranks(), 0
     )
     rng, model, task = np.random.default_rng(0), agent.networks.world_model, agent.networks.task
     for _ in range(60):
-        agent.update(ledge(rng, 5, 32))
-    for head in (model.reward, task.critic):
+        agent.train_on(ledge(rng, 5, 32))
+    for head in (model.reward, task.value.critic):
         head.rest[-1].weight.data.zero_()
     noise = agent.update_noise(torch.Generator().manual_seed(0))
-    observed = model.observe_batch(agent.device.send(ledge(rng, 5, 32)), noise, Ranks())
-    loss = task.losses(observed, noise, Ranks()).by_name["actor"]
+    observed = model.observe_batch(agent.device.send(ledge(rng, 5, 32)), noise["posterior"], Ranks())
+    dream = task.imagine(model, observed, noise)
+    loss = task.actor_loss(dream, task.lambda_returns(dream, Ranks()), {})
     rightward, sideways = -torch.autograd.grad(loss, task.actor.rest[-1].bias)[0][:2]
     assert rightward > 3 * sideways.abs() if through_continues else rightward == 0

@@ -9,7 +9,7 @@ import yaml
 
 from sheeprl.config.presets import Presets
 from sheeprl.errors import UserError
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 PRESET = """\

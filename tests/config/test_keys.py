@@ -8,17 +8,17 @@ import pytest
 import yaml
 from gymnasium.spaces import Dict
 
-from sheeprl.config.merge import rules
 from sheeprl.config.original_keys import ONE_VALUE, REPLACED, WITHOUT_EFFECT
 from sheeprl.config.overrides import TEXT_KEYS
 from sheeprl.config.presets import BUILT_IN, Presets
+from sheeprl.config.resume import rules
 from sheeprl.config.section import Section
 from sheeprl.config.tree import flatten
 from sheeprl.errors import UserError
 from sheeprl.reporting.display import Display
-from sheeprl.runs.lock import RunLocks
-from sheeprl.training.launching.launch import launch
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.runs.folder import RunLocks
+from sheeprl.training.launch import launch
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 PASSED_ON = ("optimizer.", "wrapper.", "logger.")  # to a `_target_`, which judges them
@@ -138,7 +138,7 @@ def test_every_key_of_the_agent_changes_what_it_learns(recipe):
             *sensitive, *overrides, recipe=recipe, observation=observation, action="mixed"
         )
         for _ in range(2):
-            agent.update(batch)
+            agent.train_on(batch)
         return [weight.tolist() for weight in agent.networks.weights().values()]
 
     def other(key, value):

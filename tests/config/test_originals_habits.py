@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sheeprl.config.presets import Presets
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 ENV_FILE = """\
@@ -83,4 +83,6 @@ def test_the_originals_further_presets_compose():
 @pytest.mark.parametrize(("name", "kind"), [("rmsprop", "RMSprop"), ("sgd", "SGD")])
 def test_the_originals_further_optimizers_learn(name, kind):
     agent, batch = tiny.agent_and_batch(f"optim@algo.actor.optimizer={name}", "algo.actor.optimizer.fused=False")
-    assert type(agent.optimizers.steps["actor"].optimizer).__name__ == kind and not agent.update(batch)["Grads/skipped"]
+    assert (
+        type(agent.optimizers.steps["actor"].optimizer).__name__ == kind and not agent.train_on(batch)["Grads/skipped"]
+    )

@@ -10,7 +10,7 @@ import pytest
 import sheeprl
 from sheeprl.config.schema import DataConfig
 from sheeprl.errors import UserError
-from sheeprl.replay.recorded import RecordedRows
+from sheeprl.replay.sampler import RecordedRows
 from sheeprl.reporting.history import History
 from tests.support import tiny
 from tests.support.episodes import random_episodes, save

@@ -9,7 +9,7 @@ import sheeprl
 from sheeprl.data.npz import NpzWriter
 from sheeprl.data.run_replay import RunReplay
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.pool.pool import EnvPool
+from sheeprl.envs.pool import EnvPool
 from sheeprl.errors import UserError
 from tests.support import episodes, tiny
 

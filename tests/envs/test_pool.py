@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from sheeprl.envs import rows
-from sheeprl.envs.pool.patience import Patience
-from sheeprl.envs.pool.pool import EnvPool
+from sheeprl.envs.pool import EnvPool
+from sheeprl.envs.timeout import Deadline
 from tests.support import tiny
 
 
 def run_pool(ticks, *overrides, rank=0):
     """Rows as [ticks, envs], and the finished episodes. At tick t every env is given action t % 2."""
-    with closing(EnvPool(tiny.config(*overrides), rank, Patience())) as pool:
+    with closing(EnvPool(tiny.config(*overrides), rank, Deadline())) as pool:
         choices = np.eye(pool.codec.actions.size, dtype=np.float32)
         results = [pool.step(choices[[tick % 2] * 2], tick) for tick in range(ticks)]
     return rows.stack([row for (row,), _ in results]), [episode for _, finished in results for episode in finished]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import sheeprl
-from sheeprl.envs.pool.stepper import Stepper
+from sheeprl.envs.stepper import Stepper
 from sheeprl.envs.suites.dmc import ControlTask
 from tests.support import tiny
 from tests.support.envs import Counter

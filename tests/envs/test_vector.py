@@ -12,10 +12,9 @@ import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import sheeprl
-from sheeprl.envs import rows
-from sheeprl.envs.pool.patience import Patience
-from sheeprl.envs.sources import open_envs
-from sheeprl.envs.vector import backlog
+from sheeprl.envs import backlog, rows
+from sheeprl.envs.timeout import Deadline
+from sheeprl.training.inputs import open_envs
 from tests.support import tiny
 from tests.support.envs import SPACES, Counter, Faulty, HighestLegal, OfSpaces
 from tests.support.habits import Goal
@@ -70,7 +69,7 @@ def sync(env, mode="NEXT_STEP", style=None):
 
 def collect(factory, *overrides, steps=40):
     """Rows as [ticks, envs], and each env's episodes. The action depends on the observation alone."""
-    with closing(open_envs(tiny.config(*overrides).with_factory(factory), 0, Patience())) as envs:
+    with closing(open_envs(tiny.config(*overrides).with_factory(factory), 0, Deadline())) as envs:
         ticks, episodes, codec = [], [], envs.codec
         for step in range(steps):
             seen = (
@@ -134,7 +133,7 @@ def test_no_step_is_lost_or_invented_where_some_envs_always_have_the_shortest_ep
     monkeypatch.setattr(backlog, "_MOST_ROWS", 16)
     each, steps = iter(lengths), 400
     config = tiny.config(*VECTOR).with_factory(sync(lambda: Counter(next(each)), mode))
-    with closing(open_envs(config, 0, Patience())) as envs:
+    with closing(open_envs(config, 0, Deadline())) as envs:
         ticks = [tick for step in range(steps + 1) for tick in envs.step(np.eye(3)[[0] * 3], step)[0]]
         queued = envs.state_dict()["backlog"]
     found = []
@@ -162,7 +161,7 @@ def test_an_env_that_does_not_say_how_it_resets_is_refused_unless_the_config_doe
 def test_no_python_runs_for_each_env():
     def calls(count):
         config, made = tiny.config("env.vectorized=True", f"env.num_envs={count}"), []
-        with closing(open_envs(config, 0, Patience())) as envs:
+        with closing(open_envs(config, 0, Deadline())) as envs:
             sys.setprofile(lambda *_: made.append(1))
             for step in range(4):
                 envs.step(envs.codec.actions.random(np.random.default_rng(0), None, (count,)), step)

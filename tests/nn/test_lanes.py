@@ -10,7 +10,7 @@ from gymnasium.spaces import Dict
 
 from sheeprl.nn.shortcuts import lanes, recording
 from sheeprl.nn.shortcuts.recording import record
-from sheeprl.training.launching import launch
+from sheeprl.training import launch
 from tests.support import tiny
 from tests.training.test_graphs import assert_same_updates, graphed_and_plain
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from sheeprl.nn import optimizer_step
+from sheeprl.nn import optim as optimizer_step
 from sheeprl.nn.device import Device
 from sheeprl.nn.laprop import LaProp
-from sheeprl.nn.optimizer_step import OptimizerStep
+from sheeprl.nn.optim import OptimizerStep
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.shortcuts import slices
 from tests.support import tiny
@@ -76,14 +76,14 @@ def test_an_overflow_halves_only_its_own_loss_scale_which_is_saved_and_grows_bac
 )
 def test_a_gradient_that_is_not_finite_changes_no_weight_moment_or_percentile(recipe, overrides):
     agent, batch = tiny.agent_and_batch("algo.critic.tau=0", *overrides, recipe=recipe)
-    assert agent.update(batch)["Grads/skipped"] == 0
-    state = [*agent.networks.parameters(), *agent.statistics.values()]
+    assert agent.train_on(batch)["Grads/skipped"] == 0
+    state = [*agent.networks.parameters(), *agent.networks.statistics().values()]
     state += [tensor for steps in agent.optimizers.steps.values() for tensor in steps.tensors()]
     before = [tensor.clone() for tensor in state]
     for key in ("reward", "obs/state"):
-        assert agent.update(batch | {key: batch[key] * np.nan})["Grads/skipped"] == 1
+        assert agent.train_on(batch | {key: batch[key] * np.nan})["Grads/skipped"] == 1
     assert all(map(torch.equal, before, state))
-    assert agent.update(batch)["Grads/skipped"] == 0
+    assert agent.train_on(batch)["Grads/skipped"] == 0
 
 
 @pytest.mark.parametrize("name", ["adam", "adamw"])
@@ -98,7 +98,7 @@ def test_our_adam_takes_the_steps_of_torchs_and_its_state(name):
     stock.update(batch)
     ours.load_state_dict(copy.deepcopy(stock.state_dict()))
     for agent in (ours, stock) * 2:
-        agent.update(batch)
+        agent.train_on(batch)
     torch.testing.assert_close(ours.state_dict(), stock.state_dict(), rtol=0, atol=0)
 
 
@@ -120,8 +120,8 @@ def test_every_optimizer_of_torch_is_refused_by_name_or_repeats_itself_also_acro
     try:
         (agent, batch), (resumed, _) = (tiny.agent_and_batch(*overrides) for _ in range(2))
         if first_is_skipped:
-            assert agent.update(batch | {"reward": batch["reward"] * np.nan})["Grads/skipped"] == 1
-        agent.update(batch)
+            assert agent.train_on(batch | {"reward": batch["reward"] * np.nan})["Grads/skipped"] == 1
+        agent.train_on(batch)
         resumed.load_state_dict(copy.deepcopy(agent.state_dict()))
         assert [each.update(batch)["Grads/skipped"] for each in (agent, resumed)] == [0, 0]
     finally:

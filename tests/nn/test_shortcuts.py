@@ -6,13 +6,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sheeprl.algos.dreamer_v3.model.cores import BlockCore
 from sheeprl.algos.dreamer_v3.recipes import Recipe2023, Recipe2025
-from sheeprl.algos.dreamer_v3.state import StateSize
-from sheeprl.nn import categorical, gru
+from sheeprl.algos.dreamer_v3.rssm import BlockCore, StateSize
+from sheeprl.nn import categorical
+from sheeprl.nn import layers as nn_layers
 from sheeprl.nn.conv import StridedConv, TransposedConv
-from sheeprl.nn.norms import LayerNorm, RMSNorm
-from sheeprl.nn.shortcuts import block_diagonal, functions, products, slices, switch
+from sheeprl.nn.layers import LayerNorm, RMSNorm
+from sheeprl.nn.shortcuts import block_diagonal, kernels, products, slices, switch
 from tests.support import tiny
 
 
@@ -20,7 +20,7 @@ def assert_same(ours, stock, shape, atol=None):
     """The value with and without a graph, and the gradients of the input and of every weight."""
     torch.manual_seed(0)
     x = torch.randn(shape, requires_grad=True)
-    assert switch.pays_for(x)
+    assert switch.pays_for("kernels", x)
     weights = [torch.nn.init.normal_(w) for w in ours.parameters()] if isinstance(ours, torch.nn.Module) else []
     grad = torch.randn_like(stock(x))
     results = [(y, *torch.autograd.grad(y, [x, *weights], grad)) for y in (ours(x), stock(x))]
@@ -51,7 +51,7 @@ def test_layer_norm_over_a_few_units(units, rows):
 
 
 def test_softmax_over_a_few_classes():
-    assert_same(functions.softmax, lambda x: x.softmax(-1), (512, 8, 4))
+    assert_same(kernels.softmax, lambda x: x.softmax(-1), (512, 8, 4))
 
 
 def test_a_linear_layer_with_a_few_outputs():
@@ -68,14 +68,14 @@ def test_the_gates_and_the_restart_of_a_gru():
         return update * (reset.sigmoid() * candidate).tanh() + (1 - update) * (h * keep + initial)
 
     def ours(x):
-        return gru.gate(gru.restarted(x[..., :8], keep, x[..., 8:16]), x[..., 16:])
+        return nn_layers.gate(nn_layers.restarted(x[..., :8], keep, x[..., 8:16]), x[..., 16:])
 
     assert_same(ours, stock, (128, 4, 40))
 
 
 @pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
 def test_the_block_core_on_many_rows(onednn, monkeypatch):
-    monkeypatch.setattr(products, "pays_for", lambda x, weight: onednn and switch.is_on())
+    monkeypatch.setattr(products, "pays_for", lambda x, weight: onednn and switch.is_on("onednn"))
     core = BlockCore(Recipe2025.base_layers, StateSize(128, 4, 4), actions=2, units=16, blocks=4)
     for weight in core.parameters():
         torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(weight.numel()))
@@ -101,7 +101,7 @@ def test_a_slice_of_a_wide_conv_stack_has_enough_images_while_memory_allows(floa
 
 
 def test_tanh():
-    assert_same(functions.tanh, torch.tanh, (256, 128))
+    assert_same(kernels.tanh, torch.tanh, (256, 128))
 
 
 @pytest.mark.parametrize(("channels", "last"), [(1, True), (3, True), (4, False)])
@@ -124,5 +124,5 @@ def test_the_switch_turns_every_shortcut_off(on, recipe, monkeypatch):
     monkeypatch.setattr(torch.autograd.Function, "apply", recording)
     agent, batch = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=tiny.IMAGE, recipe=recipe)
     with nullcontext() if on else switch.turned_off():
-        agent.update(batch)
+        agent.train_on(batch)
     assert len(taken) >= 4 if on else not taken

@@ -11,7 +11,7 @@ import torch
 import yaml
 
 import sheeprl
-from sheeprl.algos.dreamer_v3.state import State
+from sheeprl.algos.dreamer_v3.rssm import State
 from sheeprl.config.tree import put
 from tests.original.env import STEPS
 from tests.support import tiny
@@ -47,12 +47,14 @@ def test_every_network_gives_what_it_gave_there(name):
         policy(observation, previous_action=saved["sent"][step - 1])
         h.append(torch.from_numpy(policy.features()[:8]))
         player.memory = {"h": states.h[step : step + 1], "z": states.z[step : step + 1]}
-        assert policy.value() == pytest.approx(task.critic.two_hot.mean(expected["critic"])[step].item(), abs=1e-5)
+        assert policy.value() == pytest.approx(
+            task.value.critic.two_hot.mean(expected["critic"])[step].item(), abs=1e-5
+        )
         observation, *_ = env.step(saved["sent"][step])
     ours = {"h": torch.stack(h), "posterior": torch.cat(posteriors), "prior": model.rssm.prior_logits(states.h)}
     ours |= {
         "actor": task.actor(states),
-        "critic": task.critic(states),
+        "critic": task.value.critic(states),
         "target_critic": task.value.slow_critic(states),
     }
     ours |= {"reward": model.reward(states), "continues": model.continues(states)}

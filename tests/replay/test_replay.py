@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sheeprl.replay.manifest import files_of
+from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.replay.sampler import Sampler
-from sheeprl.replay.store import Store
+from sheeprl.replay.segments import files_of
 
 LAYOUT = {"tick": ("int64", ()), "../any: text/é": ("int16", (2,)), "envs": ("uint8", ())}
 
@@ -29,7 +29,7 @@ def windows(batch):
 def test_windows_come_from_the_newest_rows_through_wraps_saves_crashes_and_changes(seed, tmp_path):
     rng = np.random.default_rng(seed)
     length, live, kept = int(rng.integers(2, 7)), [], []  # live: (tick, envs) of what may be sampled
-    store = Store(tmp_path, LAYOUT, int(rng.integers(24, 120)), 2, memmap=bool(seed % 2))
+    store = ReplayBuffer(tmp_path, LAYOUT, int(rng.integers(24, 120)), 2, memmap=bool(seed % 2))
     for _ in range(40):
         for _ in range(rng.integers(1, 15)):
             live.append((store.end, store.envs))
@@ -47,7 +47,9 @@ def test_windows_come_from_the_newest_rows_through_wraps_saves_crashes_and_chang
         elif kept and rng.random() < 0.5:
             manifest, live = kept[-1]
             store.close()
-            store = Store(tmp_path, LAYOUT, int(rng.integers(24, 120)), int(rng.integers(1, 4)), bool(rng.integers(2)))
+            store = ReplayBuffer(
+                tmp_path, LAYOUT, int(rng.integers(24, 120)), int(rng.integers(1, 4)), bool(rng.integers(2))
+            )
             live = list(live)
             store.restore(manifest, tmp_path)
             while sum(envs for _, envs in live) > store.capacity:
@@ -56,7 +58,7 @@ def test_windows_come_from_the_newest_rows_through_wraps_saves_crashes_and_chang
 
 
 def test_every_window_is_equally_likely_also_across_a_change_of_envs(tmp_path):
-    store = Store(tmp_path, LAYOUT, 100, 1, memmap=True)
+    store = ReplayBuffer(tmp_path, LAYOUT, 100, 1, memmap=True)
     append(store, 6)
     store.envs = 3
     append(store, 5)
@@ -67,7 +69,7 @@ def test_every_window_is_equally_likely_also_across_a_change_of_envs(tmp_path):
 
 
 def test_online_windows_come_once_each_oldest_first_and_the_queue_survives_a_resume(tmp_path):
-    store = Store(tmp_path, LAYOUT, 1000, 2, memmap=False)
+    store = ReplayBuffer(tmp_path, LAYOUT, 1000, 2, memmap=False)
     sampler, resumed = (Sampler(store, 3, 5, online_stride=4, seed=0, rank=0) for _ in range(2))
     append(store, 13)
     assert windows(sampler.sample()) == [(0, 0), (0, 1), (4, 0)]
@@ -78,7 +80,7 @@ def test_online_windows_come_once_each_oldest_first_and_the_queue_survives_a_res
 
 
 def test_a_segment_is_an_ordinary_npy_file(tmp_path):
-    store = Store(tmp_path, LAYOUT, 160, 2, memmap=True)
+    store = ReplayBuffer(tmp_path, LAYOUT, 160, 2, memmap=True)
     append(store, 5)
     (name,) = files_of(store.save())
     assert np.load(tmp_path / name)["f0"][:, 0].tolist() == [0, 1, 2, 3, 4]
@@ -87,7 +89,7 @@ def test_a_segment_is_an_ordinary_npy_file(tmp_path):
 @pytest.mark.slow
 def test_disk_use_stays_within_the_documented_bound_over_wraps_and_resumes(tmp_path):
     size, every, keep_last, kept = 320, 50, 3, []
-    store = Store(tmp_path, LAYOUT, size, 2, memmap=True)
+    store = ReplayBuffer(tmp_path, LAYOUT, size, 2, memmap=True)
     for save in range(60):
         append(store, every // 2)
         rows_on_disk = sum(np.load(file).size for file in tmp_path.iterdir())
@@ -97,6 +99,6 @@ def test_disk_use_stays_within_the_documented_bound_over_wraps_and_resumes(tmp_p
         if save % 3:
             append(store, 7)  # lost in a crash
             store.save()
-            store = Store(tmp_path, LAYOUT, size, 2, memmap=True)
+            store = ReplayBuffer(tmp_path, LAYOUT, size, 2, memmap=True)
             store.restore(kept[-1], tmp_path)
     store.close()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sheeprl
-from sheeprl.envs.batched import FinishedEpisode
+from sheeprl.envs.base import FinishedEpisode
 from sheeprl.reporting import episode_log
 from sheeprl.reporting.display import Status
 from sheeprl.reporting.history import History, read_csv

@@ -7,8 +7,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sheeprl.reporting.experiments import experiments
-from sheeprl.reporting.history import History, find_runs, read_csv
+from sheeprl.reporting.history import History, experiments, find_runs, read_csv
 from sheeprl.reporting.plots import on_one_grid
 from tests.support import tiny
 

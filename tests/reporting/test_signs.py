@@ -1,6 +1,6 @@
 import pytest
 
-from sheeprl.reporting import signs
+from sheeprl.reporting import diagnostics as signs
 from tests.support import tiny
 
 
@@ -41,9 +41,9 @@ def test_the_returns_before_a_resume_count(warnings_of, command):
 )
 def test_the_logged_curves_are_read_once_there_has_been_time_to_learn(recipe, logged, sign):
     config = tiny.config(recipe=recipe)
-    watching = signs.Signs(config, tiny.Codec.of(tiny.VECTOR, tiny.ACTIONS["discrete"], config), 1)
-    assert [sign in line for line in watching.seen(logged, 100, 1000)] == [True] * bool(sign)
-    assert not list(watching.seen(logged, 100, 999))
+    watching = signs.Diagnostics(config, tiny.Codec.of(tiny.VECTOR, tiny.ACTIONS["discrete"], config), 1)
+    assert [sign in line for line in watching.warnings(logged, 100, 1000)] == [True] * bool(sign)
+    assert not list(watching.warnings(logged, 100, 999))
 
 
 def test_the_run_says_what_it_derived_from_the_spaces_and_from_the_data(command):

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sheeprl.reporting import display
-from sheeprl.reporting.advice import advice
-from sheeprl.reporting.summary import Resources
+from sheeprl.reporting.summary import Resources, advice
 from tests.support import tiny
 
 ROOMY = Resources(

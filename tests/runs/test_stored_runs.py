@@ -13,15 +13,15 @@ import torch
 
 import sheeprl
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
-from sheeprl.algos.dreamer_v3.optimizers import Optimizers
 from sheeprl.config import schema, sources
 from sheeprl.config.presets import Presets
 from sheeprl.config.section import Fixed
 from sheeprl.config.tree import put
 from sheeprl.envs.codec import Codec
+from sheeprl.nn.optim import Optimizers
 from sheeprl.reporting.history import read_csv
 from sheeprl.runs.migrations import migrate
-from sheeprl.training.planning import resume
+from sheeprl.training.setup import resume
 from tests.support import tiny
 
 STORED = Path(__file__).parent
@@ -101,13 +101,13 @@ def test_a_stored_run_resumes_as_it_was_after_a_key_a_metric_and_a_replay_field_
     class Config(schema.Config):
         buffer: Buffer
 
-    compose, learn, layout = Presets.compose, DreamerAgent.learn, Codec.row_layout
+    compose, learn, layout = Presets.compose, DreamerAgent.update, Codec.row_layout
     for module in (sources, resume):
         monkeypatch.setattr(module, "Config", Config)
     monkeypatch.setattr(
         Presets, "compose", lambda *args: (tree := compose(*args), put(tree, "buffer.new_key", True))[0]
     )
-    monkeypatch.setattr(DreamerAgent, "learn", lambda *args: {"A/new_metric": torch.tensor(7.0)} | learn(*args))
+    monkeypatch.setattr(DreamerAgent, "update", lambda *args: {"A/new_metric": torch.tensor(7.0)} | learn(*args))
     monkeypatch.setattr(Codec, "row_layout", lambda codec: {"new_field": ("int16", (2,))} | layout(codec))
 
     run = copy_of(name)

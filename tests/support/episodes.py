@@ -15,10 +15,10 @@ def random_episodes(id, count=3, steps=8):
     return [{k: np.array(v) for k, v in play(gym.make(id), at_random, seed, steps).items()} for seed in range(count)]
 
 
-def save(episodes, folder="data", saver=np.savez):
+def save(episodes, folder="data", checkpointer=np.savez):
     Path(folder).mkdir(exist_ok=True)
     for number, episode in enumerate(episodes):
-        saver(f"{folder}/episode_{number}.npz", **episode)
+        checkpointer(f"{folder}/episode_{number}.npz", **episode)
     return folder
 
 

@@ -9,14 +9,15 @@ import torch
 from gymnasium import spaces
 
 import sheeprl
-from sheeprl.algos import build_agent, build_networks
+from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.algos.dreamer_v3.networks import DreamerNetworks
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.policy import Player
 from sheeprl.runs.folder import RunFolder
-from sheeprl.training.planning.prepare import prepare
+from sheeprl.training.setup.prepare import prepare
 
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
@@ -104,7 +105,7 @@ def agent_and_batch(
     """An agent whose weights are all shaken away from their zeros and ones, and a random batch for it."""
     settings = config(*overrides, recipe=recipe)
     codec = Codec.of(observation, ACTIONS[action], settings)
-    agent = build_agent(settings.algo, codec, device or Device(CPU), ranks or Ranks(), 0, recorded)
+    agent = DreamerAgent(settings.algo, codec, device or Device(CPU), ranks or Ranks(), 0, recorded)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, parameter in agent.networks.named_parameters():
@@ -117,7 +118,7 @@ def player_of(spaces, *overrides, recipe="2023"):
     """With shaken weights and statistics."""
     settings = config(*overrides, recipe=recipe)
     codec = Codec.of(*spaces, settings)
-    networks = build_networks(settings.algo, codec, CPU)
+    networks = DreamerNetworks(settings.algo, codec)
     torch.manual_seed(0)
     for weight in networks.state_dict().values():
         weight += 0.2 * (torch.rand if weight.dtype == torch.float64 else torch.randn)(weight.shape)

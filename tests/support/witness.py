@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from sheeprl.nn.optimizer_step import OptimizerStep
+from sheeprl.nn.optim import OptimizerStep
 from sheeprl.nn.ranks import Ranks
 from tests.support import tiny
 
@@ -25,7 +25,7 @@ def statistics_of_rank(rank, ranks, rendezvous):
     agent, _ = tiny.agent_and_batch(f"algo.per_rank_batch_size={6 // ranks}", recipe="small", ranks=Ranks(rank, ranks))
     with _joined(rank, ranks, rendezvous):
         agent.update({key: np.split(value, ranks, 1)[rank] for key, value in batch.items()})
-    return [value for name, value in agent.statistics.items() if name.startswith("world_model")]
+    return [value for name, value in agent.networks.statistics().items() if name.startswith("world_model")]
 
 
 @contextmanager
@@ -54,5 +54,5 @@ def gradients_of_rank(rank, ranks, rendezvous):
             OptimizerStep, "_step_if", lambda self, _: gradients.extend(p.grad.clone() for p in self.parameters)
         ),
     ):
-        agent.learn(batch, noise)
+        agent.update(batch, noise)
     return gradients

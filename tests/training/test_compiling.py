@@ -8,7 +8,7 @@ from gymnasium.spaces import Dict, Discrete
 from sheeprl.nn.device import Device
 from sheeprl.nn.two_hot import RawTwoHot
 from sheeprl.reporting.display import Status
-from sheeprl.training.launching.compiling import compile_agent
+from sheeprl.training.graphs import compile_agent
 from tests.support import tiny
 
 slow = pytest.mark.slow
@@ -40,7 +40,7 @@ def test_the_steps_trace_without_a_break_and_never_again_after_warm_up(recipe, o
     counts = []
     for t in range(3):
         _, state = agent.act(state, {key: value[t] for key, value in batch.items()})
-        agent.update(batch)
+        agent.train_on(batch)
         counts.append(len(graphs))
     assert counts[0] >= 3 and counts == [counts[0]] * 3
 
@@ -65,7 +65,7 @@ def test_compiled_and_eager_agree_and_their_checkpoints_pass_between_them(recipe
     (eager, batch), (compiled, _) = (tiny.agent_and_batch(LOOKUP, recipe=recipe, **CARTPOLE) for _ in range(2))
     with compile_agent(compiled, compiled.config.compile):
         for _ in range(2):
-            torch.testing.assert_close(compiled.update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
+            torch.testing.assert_close(compiled.train_on(batch), eager.train_on(batch), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(tiny.weights(compiled), tiny.weights(eager), rtol=1e-3, atol=1e-4)
 
     phases, advance = set(), Status.advance

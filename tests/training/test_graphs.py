@@ -11,8 +11,8 @@ import sheeprl
 from sheeprl.nn.device import Device
 from sheeprl.nn.shortcuts import recording, switch
 from sheeprl.nn.shortcuts.recording import record
-from sheeprl.training.launching import graphs
-from sheeprl.training.launching.graphs import GraphedUpdate
+from sheeprl.training import graphs
+from sheeprl.training.graphs import GraphedUpdate
 from tests.support import tiny
 
 

@@ -9,9 +9,8 @@ import torch
 
 from sheeprl.evaluation.episodes import Results
 from sheeprl.reporting.history import History
-from sheeprl.training.loop import reporter
-from sheeprl.training.loop.ratio import Ratio
-from sheeprl.training.loop.schedule import Pace, Schedule
+from sheeprl.training import reporter
+from sheeprl.training.schedule import Pace, Ratio, Schedule
 from tests.support import tiny
 
 TAGS = shlex.split(

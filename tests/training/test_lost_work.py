@@ -18,7 +18,7 @@ import sheeprl
 from sheeprl.data.npz import NpzWriter
 from sheeprl.runs import checkpoint
 from sheeprl.runs.folder import RunFolder
-from sheeprl.training.loop import reporter
+from sheeprl.training import reporter
 from tests.support import tiny
 from tests.support.commands import RUN
 

@@ -13,11 +13,10 @@ import torch
 from benchmarks import gpu_check
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.pool.pool import EnvPool
+from sheeprl.envs.pool import EnvPool
 from sheeprl.nn import gpu
-from sheeprl.training.launching import launch, spinning
-from sheeprl.training.launching.settings import fit_threads, torch_settings
-from sheeprl.training.loop import collector, skipped
+from sheeprl.training import collector, launch, skipped, spinning
+from sheeprl.training.machine import fit_threads, torch_settings
 from tests.support import tiny
 
 LARGE_BATCH = ["algo.per_rank_batch_size=16", "algo.per_rank_sequence_length=64"]
@@ -111,7 +110,7 @@ def test_a_tick_waits_once_and_with_overlap_never_for_its_own_updates(overlap, t
         started, copy = events.count("update"), tensor.clone()
         return lambda: (lags.append(events.count("update") - started), events.append(name), copy.numpy())[-1]
 
-    noting(DreamerAgent, "act"), noting(DreamerAgent, "update"), noting(EnvPool, "step")
+    noting(DreamerAgent, "act"), noting(DreamerAgent, "train_on"), noting(EnvPool, "step")
     monkeypatch.setattr(collector, "fetch", fetch)
     monkeypatch.setattr(skipped, "fetch", lambda tensor: fetch(tensor, "counts"))
     noting(torch.Tensor, "item"), noting(torch.Tensor, "tolist")

@@ -12,7 +12,7 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 from sheeprl import processes
 from sheeprl.errors import Interrupted, RunError
 from sheeprl.reporting.history import History
-from sheeprl.training.launching import cluster
+from sheeprl.training import launch
 from tests.support import tiny, witness
 from tests.support.commands import RUN, assert_all_exit
 from tests.support.episodes import random_episodes, save
@@ -126,6 +126,6 @@ def test_under_nccl_a_rank_waits_for_the_others_only_if_all_stop_together(error,
     calls = []
     monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda: calls.append("waits"))
     monkeypatch.setattr(torch.distributed.distributed_c10d, "_abort_process_group", lambda: calls.append("aborts"))
-    with pytest.raises(type(error)), cluster.leaving("nccl"):
+    with pytest.raises(type(error)), launch.leaving_process_group("nccl"):
         raise error
     assert calls == ["waits" if waits else "aborts"]

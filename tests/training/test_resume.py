@@ -9,7 +9,7 @@ import pytest
 import torch
 from filelock import FileLock, Timeout
 
-from sheeprl.replay.store import Store
+from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.reporting.history import History
 from sheeprl.runs.folder import RunFolder
 from tests.support import tiny
@@ -215,8 +215,8 @@ def test_without_replay_the_policy_refills_and_no_tick_runs_more_updates_than_us
         7, *BURSTS, "buffer.checkpoint=False", f"buffer.memmap={memmap}", "algo.per_rank_pretrain_steps=2"
     )
     assert not list(run.rglob("*.npy"))
-    ticks, per_tick, append = [], Counter(), Store.append
-    monkeypatch.setattr(Store, "append", lambda *args: ticks.append(1) or append(*args))
+    ticks, per_tick, append = [], Counter(), ReplayBuffer.append
+    monkeypatch.setattr(ReplayBuffer, "append", lambda *args: ticks.append(1) or append(*args))
     monkeypatch.setattr("sheeprl.envs.codec.actions.ActionCodec.random", lambda *_: pytest.fail("acted randomly"))
     before_update(lambda *_: per_tick.update([len(ticks)]))
     tiny.resume(run)

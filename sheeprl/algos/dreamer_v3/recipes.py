@@ -4,31 +4,54 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
-from sheeprl.algos.dreamer_v3.behaviour.actor import Actor, SquashedActor
-from sheeprl.algos.dreamer_v3.behaviour.actor_critic import ActorCritic, BehaviourWeights
-from sheeprl.algos.dreamer_v3.behaviour.imagination import Imagination, Reward
-from sheeprl.algos.dreamer_v3.behaviour.value import Value
-from sheeprl.algos.dreamer_v3.model.cores import BlockCore, Core, DenseCore
-from sheeprl.algos.dreamer_v3.model.decoder import BlockProjection, CentredSigmoid, ImageDecoder
-from sheeprl.algos.dreamer_v3.model.encoder import ImageEncoder
-from sheeprl.algos.dreamer_v3.model.heads import ContinueHead, DiscountHead, ScalarHead
-from sheeprl.algos.dreamer_v3.model.observations import halvings
-from sheeprl.algos.dreamer_v3.model.rssm import PriorStart, ZeroStart
-from sheeprl.algos.dreamer_v3.model.world_model import LossWeights, WorldModel
-from sheeprl.algos.dreamer_v3.optimizers import OptimizerSpec
-from sheeprl.algos.dreamer_v3.state import StateLinear, StateSize
+from sheeprl.algos.dreamer_v3.actor import Actor, SquashedActor
+from sheeprl.algos.dreamer_v3.critic import Critic, Reward
+from sheeprl.algos.dreamer_v3.decoder import BlockProjection, CenteredSigmoid, ImageDecoder
+from sheeprl.algos.dreamer_v3.encoder import ImageEncoder, halvings
+from sheeprl.algos.dreamer_v3.heads import ContinueHead, DiscountHead, ScalarHead, StateLinear
+from sheeprl.algos.dreamer_v3.imagination import BehaviorWeights
+from sheeprl.algos.dreamer_v3.rssm import BlockCore, Core, DenseCore, PriorStart, StateSize, ZeroStart
+from sheeprl.algos.dreamer_v3.world_model import LossWeights
 from sheeprl.config.algo import Algo2023, Algo2025, AlgoConfig, Optimized, TwoHotNetwork
-from sheeprl.config.targets import locate
+from sheeprl.config.targets import accepts, instantiate, locate
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import ImageField
 from sheeprl.errors import UserError
 from sheeprl.nn.conv import PooledConv, StridedConv, TransposedConv, UpsampledConv
+from sheeprl.nn.device import Device
 from sheeprl.nn.factory import LayerFactory, cut_normal, uniform
-from sheeprl.nn.norms import LayerNorm, RMSNorm
+from sheeprl.nn.layers import LayerNorm, RMSNorm
 from sheeprl.nn.two_hot import RawTwoHot, TwoHot
+
+_UNSUITED = {torch.optim.LBFGS: "evaluates the loss many times a step", torch.optim.SparseAdam: "takes no dense layers"}
+
+
+class OptimizerSpec(NamedTuple):
+    losses: list[str]  # it steps on their sum
+    key: str  # of `settings` in the config
+    settings: dict[str, Any]
+    max_norm: float | None = None
+
+    def build(self, parameters: list[nn.Parameter], device: Device) -> torch.optim.Optimizer:
+        path = self.settings["_target_"]
+        target: Any = locate(path, f"{self.key}._target_")
+        if target in _UNSUITED:
+            raise UserError(f"{self.key}._target_={path} cannot be used: it {_UNSUITED[target]}. Use torch.optim.Adam.")
+        # The recipes set eps whichever optimizer is chosen, and the original's presets set fused.
+        unused = [key for key in ("eps", "fused") if not accepts(target, key, or_any=True)]
+        fast = {"fused": True, "capturable": device.is_cuda} if accepts(target, "fused") else {}
+        try:
+            settings = {key: value for key, value in self.settings.items() if key not in unused}
+            return instantiate(settings, self.key, parameters, **{k: x for k, x in fast.items() if accepts(target, k)})
+        except UserError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{self.key} is not valid: {error}.") from error
 
 
 class Recipe(ABC):
@@ -50,19 +73,8 @@ class Recipe(ABC):
         kind = SquashedActor if self.config.actor.squash else Actor
         return kind(self.layers, self.size, self.config.actor, self.actions, self.actor_output_scale)
 
-    def value(self, reward: Reward, share: float = 1.0) -> Value:
-        return Value(self.scalar_head(self.config.critic), reward, self.config, share)
-
-    def imagination(self, model: WorldModel) -> Imagination:
-        return Imagination(model, self.behaviour_weights().reinforce < 1, self.config.continue_gradient)
-
-    def actor_critic(self, model: WorldModel, reward: Reward, name: str | None = None) -> ActorCritic:
-        """Only the task's critic can learn from the rewards in the replay."""
-        weights, suffix = self.behaviour_weights(), f"_{name}" if name else ""
-        weights = weights if name in (None, "task") else weights._replace(replay=0.0)
-        return ActorCritic(
-            self.actor(), {"": self.value(reward)}, self.imagination(model), self.config, weights, suffix
-        )
+    def critic(self, reward: Reward, share: float = 1.0) -> Critic:
+        return Critic(self.scalar_head(self.config.critic), reward, self.config, share)
 
     def scalar_head(self, shape: TwoHotNetwork) -> ScalarHead:
         return ScalarHead(self.layers, self.size, shape, partial(self.two_hot, limit=self.config.two_hot_limit))
@@ -92,11 +104,11 @@ class Recipe(ABC):
     def loss_weights(self) -> LossWeights: ...
 
     @abstractmethod
-    def behaviour_weights(self) -> BehaviourWeights: ...
+    def behavior_weights(self) -> BehaviorWeights: ...
 
     @abstractmethod
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
-        """Which optimizer takes which of the parts' losses, in the order in which they step."""
+        """Which optimizer takes which of the losses, in the order in which they step."""
 
 
 class Recipe2023(Recipe):
@@ -140,10 +152,10 @@ class Recipe2023(Recipe):
             free_nats=model.kl_free_nats,
         )
 
-    def behaviour_weights(self) -> BehaviourWeights:
+    def behavior_weights(self) -> BehaviorWeights:
         mix = self.config.actor.objective_mix
         reinforce = float(bool(self.actions.counts)) if mix is None else mix
-        return BehaviourWeights(reinforce, policy=1.0, value=1.0, replay=self.config.loss_scales.replay_value)
+        return BehaviorWeights(reinforce, policy=1.0, value=1.0, replay=self.config.loss_scales.replay_value)
 
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
         """One for each loss, so the world model has stepped before imagination, and only its own loss trains it."""
@@ -181,7 +193,7 @@ class Recipe2025(Recipe):
             self.layers, self.size, _smallest_area(fields), channels[0], shape.dense_units, blocks
         )
         before = list(self.conv_layers.activate(channels[0]))
-        return ImageDecoder(self.conv_layers, fields, projection, UpsampledConv, channels, before, [CentredSigmoid()])
+        return ImageDecoder(self.conv_layers, fields, projection, UpsampledConv, channels, before, [CenteredSigmoid()])
 
     def continue_head(self) -> ContinueHead:
         shape = self.config.world_model.discount_model
@@ -198,9 +210,9 @@ class Recipe2025(Recipe):
             free_nats=self.config.world_model.kl_free_nats,
         )
 
-    def behaviour_weights(self) -> BehaviourWeights:
+    def behavior_weights(self) -> BehaviorWeights:
         scales = self.config.loss_scales
-        return BehaviourWeights(reinforce=1.0, policy=scales.policy, value=scales.value, replay=scales.replay_value)
+        return BehaviorWeights(reinforce=1.0, policy=scales.policy, value=scales.value, replay=scales.replay_value)
 
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
         """One for the sum of the losses, through which the critic's replay loss trains the world model."""

@@ -32,16 +32,16 @@ def make(
         assert creator is not None
         if isinstance(creator, type) and not issubclass(creator, gym.Env):
             raise old_api(f"{creator.__name__} is not a gymnasium.Env")
+        for name in (
+            name for name in arguments if not (accepts(gym.make, name) or accepts(creator, name, or_any=True))
+        ):
+            raise UserError(f"{id} takes no argument {name}. Check env.wrapper.{name}.")
         modes = getattr(creator, "metadata", {}).get("render_modes")
         if render_mode in modes if modes else accepts(creator, "render_mode"):
             arguments["render_mode"] = render_mode
         return gym.make(spec, disable_env_checker=True, **arguments)
     except gym.error.DependencyNotInstalled as error:
         raise UserError(f"env.id={id} needs a package that is not installed: {error}") from error
-    except TypeError as error:
-        if wrong := [name for name in arguments if f"unexpected keyword argument '{name}'" in str(error)]:
-            raise UserError(f"{id} takes no argument {wrong[0]}. Check env.wrapper.{wrong[0]}.") from error
-        raise
 
 
 def find_spec(id: str) -> EnvSpec:

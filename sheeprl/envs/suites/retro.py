@@ -35,6 +35,4 @@ def make(id: str, **arguments: Any) -> gym.Env:
             f"{id} has no ROM or state here ({error}). Run: python -m stable_retro.import <folder>"
         ) from error
     except RuntimeError as error:
-        if "multiple emulator" not in str(error):
-            raise
-        raise UserError("stable-retro allows one emulator per process. Set env.sync_env=False.") from error
+        raise UserError(f"stable-retro cannot start: {error} With several envs, set env.sync_env=False.") from error

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from sheeprl.nn.shortcuts import products, switch
-from sheeprl.nn.shortcuts.functions import tanh
+from sheeprl.nn.shortcuts.kernels import tanh
 
 
 def pays_for(x: Tensor) -> bool:
-    return not torch.is_grad_enabled() and switch.pays_for(x, 2**16)
+    return not torch.is_grad_enabled() and switch.pays_for("blocks", x, 2**16)
 
 
 def by_block(x: Tensor, weight: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ _PACKED_UNITS = 16
 
 
 def suits_packing(x: Tensor) -> bool:
-    return x.shape[-1] in (2, 4, 8) and switch.pays_for(x) and not x.numel() % _PACKED_UNITS
+    return x.shape[-1] in (2, 4, 8) and switch.pays_for("packed_norm", x) and not x.numel() % _PACKED_UNITS
 
 
 def packed_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:

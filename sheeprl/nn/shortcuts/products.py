@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sheeprl.nn import torch_internals
 from sheeprl.nn.shortcuts import switch
 
 _CPU = torch.cpu.get_capabilities()
@@ -17,6 +18,7 @@ SUITS_CPU = (
     "AMD" in _CPU.get("cpu_name", "")
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and torch.backends.mkldnn.is_available()
+    and torch_internals.onednn_linear is not None
 )
 _LEAST_WORK, _LEAST_SIDE = 2**21, 8  # oneDNN takes some 20 microseconds to start
 _CACHED_ROWS = 1024
@@ -63,12 +65,12 @@ def pays_for(x: Tensor, weight: Tensor) -> bool:
         return False
     rows, (inputs, outputs) = x.shape[-2], weight.shape[-2:]
     large = rows * inputs * outputs >= _LEAST_WORK and min(rows, inputs, outputs) >= _LEAST_SIDE
-    return large and switch.on_for(x) and x.dtype == weight.dtype == torch.float32
+    return large and switch.on_for("onednn", x) and x.dtype == weight.dtype == torch.float32
 
 
 def _is_narrow(x: Tensor, weight: Tensor) -> bool:
     """MKL gives a few outputs, and their weight's gradient, several times faster if each one's weights lie together."""
-    return x.ndim == 2 and 1 < weight.shape[1] < 16 <= len(weight) and switch.pays_for(x)
+    return x.ndim == 2 and 1 < weight.shape[1] < 16 <= len(weight) and switch.pays_for("narrow", x)
 
 
 def _multiply(x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:
@@ -80,7 +82,7 @@ def _multiply(x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:
         return stack
     weight = weight if weight.T.is_contiguous() else weight.contiguous()  # other strides would take a slow kernel
     bias = plus.contiguous() if plus is not None and plus.ndim == 1 else None
-    product = torch.ops.mkldnn._linear_pointwise.default(x, weight.T, bias, "none", [], "")
+    product = torch_internals.onednn_linear(x, weight.T, bias, "none", [], "")
     return product if plus is None or bias is not None else product.add_(plus)
 
 

@@ -12,13 +12,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, fx
 from torch.fx.node import map_aggregate
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from sheeprl.nn import torch_internals
 from sheeprl.nn.shortcuts import lanes, switch
-from sheeprl.nn.shortcuts.buffers import give_buffers
-from sheeprl.nn.shortcuts.lane_plan import Kernel
-from sheeprl.nn.shortcuts.program import fixed, to_function
+from sheeprl.nn.shortcuts.lanes import Kernel
+from sheeprl.nn.shortcuts.program import fixed, give_buffers, to_function
 
 # Torch's Python functions cost a third of what `torch.ops` does per call. These take the operator's own arguments.
 _FUNCTIONS = (
@@ -27,10 +25,10 @@ _FUNCTIONS = (
     "_softmax_backward_data"
 )
 _METHODS = "add_ copy_ div_ fill_ mul_ scatter_ sigmoid_ sub_"
-_CALLS: dict[str, Any] = {name: getattr(torch, name) for name in _FUNCTIONS.split()}
-_CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch._C._nn.silu}
+_CALLS: dict[str, Any] = {name: torch_internals.find(name) for name in _FUNCTIONS.split()}
+_CALLS |= {name: getattr(Tensor, name) for name in _METHODS.split()} | {"silu": torch_internals.find("_C._nn.silu")}
 _IN_PLACE = {name: getattr(Tensor, f"{name}_") for name in ("add", "addmm", "mul", "sigmoid", "sub", "tanh")}
-_IN_PLACE |= {"silu": torch._C._nn.silu_}
+_IN_PLACE |= {"silu": silu} if (silu := torch_internals.find("_C._nn.silu_")) else {}
 _ARITHMETIC = {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_"}
 _CONSTANTS, _MOST_KEPT_NUMBERS = {"arange", "new_full", "new_zeros", "zeros_like"}, 1024
 CALLS_BEFORE_RECORDING = 50  # a recording costs about as much as these
@@ -45,26 +43,29 @@ def record(function: Callable[[], Any], with_helper: bool = False) -> Callable[[
     """
     with _Recorder() as recorder:
         result = function()
-    outputs, structure = tree_flatten(result)
+    outputs, structure = torch_internals.tree_flatten(result)
     graph = recorder.finish(outputs)
-    if with_helper:
-        kernels = lanes.side_by_side(*(to_function(give_buffers(lane)) for lane in lanes.split(graph)))
-    else:
-        kernels = to_function(give_buffers(graph))
+    graphs = lanes.split(graph) if with_helper else [graph]
+    functions = [to_function(give_buffers(own) if switch.is_on("buffers") else own) for own in graphs]
+    kernels = lanes.side_by_side(*functions) if with_helper else functions[0]
 
     def replay() -> Any:
         with torch.inference_mode(), torch.autocast("cpu", enabled=False):  # its casts are among the kernels
-            return tree_unflatten(kernels(), structure)
+            return torch_internals.tree_unflatten(kernels(), structure)
 
     return replay
 
 
 class Recorded:
-    """A function from dicts of tensors, or None, that changes nothing. On a CPU it is recorded once for each shape."""
+    """Wraps a pure function of dicts of tensors. On a CPU it is recorded once for each shape of its inputs.
+
+    A recording is used only once it has repeated the function's result on other inputs.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.calls = function, 0
+        self.function, self.calls, self.works = function, 0, torch_internals.CAN_RECORD
         self.replays: dict[Any, tuple[list[Tensor], Callable[[], Any]]] = {}
+        self.checked: set[Any] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recorded, (self.function,)  # a copy's recordings would run on this one's tensors
@@ -72,19 +73,32 @@ class Recorded:
     def __call__(self, *inputs: dict[str, Tensor] | None) -> Any:
         given = [x for tensors in inputs if tensors for x in tensors.values()]
         self.calls += 1
-        if self.calls <= CALLS_BEFORE_RECORDING or not switch.on_for(given[0]):
+        if self.calls <= CALLS_BEFORE_RECORDING or not self.works or not switch.on_for("recording", given[0]):
             return self.function(*inputs)
-        kind = tuple(tensors and tuple((key, x.shape) for key, x in tensors.items()) for tensors in inputs)
-        if kind not in self.replays:
-            copies = [tensors and {key: x.clone() for key, x in tensors.items()} for tensors in inputs]
-            flat = [x for tensors in copies if tensors for x in tensors.values()]
-            self.replays[kind] = flat, record(lambda: self.function(*copies))
+        kind = tuple(own and tuple((key, x.shape, x.dtype) for key, x in own.items()) for own in inputs)
+        if kind in self.checked:
+            return self._replay(kind, given)
+        result = self.function(*inputs)
+        try:
+            if kind in self.replays:
+                pairs = zip(*map(torch_internals.tree_leaves, (self._replay(kind, given), result)), strict=True)
+                self.works = all(torch.equal(*pair) for pair in pairs)
+                self.checked.add(kind)
+            else:
+                copies = [tensors and {key: x.clone() for key, x in tensors.items()} for tensors in inputs]
+                flat = [x for tensors in copies if tensors for x in tensors.values()]
+                self.replays[kind] = flat, record(lambda: self.function(*copies))
+        except RuntimeError:
+            self.works = False
+        return result
+
+    def _replay(self, kind: Any, given: list[Tensor]) -> Any:
         flat, replay = self.replays[kind]
-        torch._foreach_copy_(flat, given)
+        torch_internals.copy_each_(flat, given)
         return replay()
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(torch_internals.DispatchMode or object):  # type: ignore[misc]
     """Tensors are known by their storage, so any chain of views becomes at most one."""
 
     def __init__(self) -> None:
@@ -107,13 +121,17 @@ class _Recorder(TorchDispatchMode):
         given = [x.untyped_storage() for x in args if isinstance(x, Tensor)]
         outputs = enumerate(result if isinstance(result, tuple | list) else [result])
         new = {index: x for index, x in outputs if isinstance(x, Tensor) and x.untyped_storage() not in given}
-        if operator._schema.is_mutable and torch.Tag.inplace_view not in operator.tags:
+        if torch_internals.schema_of(operator).is_mutable and torch.Tag.inplace_view not in operator.tags:
             self.changing.add(self._call(operator, args, kwargs or {}, result))
         elif new:
             node = self._call(operator, args, kwargs or {}, result)
-            if operator._opname in _IN_PLACE and _same_layout(args[0], result):
-                self.reusing[node] = _IN_PLACE[operator._opname]
-            if operator._opname in _CONSTANTS and result.numel() <= _MOST_KEPT_NUMBERS:
+            if (
+                switch.is_on("buffers")
+                and torch_internals.name_of(operator) in _IN_PLACE
+                and _same_layout(args[0], result)
+            ):
+                self.reusing[node] = _IN_PLACE[torch_internals.name_of(operator)]
+            if torch_internals.name_of(operator) in _CONSTANTS and result.numel() <= _MOST_KEPT_NUMBERS:
                 self.constants[node] = result.clone()
             if isinstance(result, Tensor):
                 node.meta["layout"] = result.shape, result.stride(), result.dtype
@@ -135,10 +153,10 @@ class _Recorder(TorchDispatchMode):
         return self.graph
 
     def _call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
-        name = operator._opname
+        name = torch_internals.name_of(operator)
         if name in _ARITHMETIC and not isinstance(args[1], Tensor) and args[0].dtype == torch.float32:
             args = (args[0], torch.tensor(args[1], dtype=torch.float32), *args[2:])  # or each call would convert it
-        node = self.graph.call_function(_CALLS.get(name, operator), *map_aggregate((args, kwargs), self._node))
+        node = self.graph.call_function(_CALLS.get(name) or operator, *map_aggregate((args, kwargs), self._node))
         node.meta["kernel"] = Kernel.of(node, operator, args, result)
         return node
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sheeprl.nn import torch_internals
 from sheeprl.nn.shortcuts import switch
 
 CACHED_FLOATS = 2**16  # an activation of this size stays in cache from one layer to the next
@@ -56,7 +57,7 @@ def _images_at_once(floats_per_row: int) -> int:
 
 
 def _pays(x: Tensor) -> bool:
-    return x.is_cpu and switch.is_on()
+    return x.is_cpu and switch.is_on("slices")
 
 
 class _SummedInSlices(torch.autograd.Function):
@@ -71,7 +72,7 @@ class _SummedInSlices(torch.autograd.Function):
             x_grad, *grads = torch.autograd.grad(value, [x_rows, *weights])
             total += value
             x_grads.append(x_grad)
-            torch._foreach_add_(weight_grads, grads)
+            torch_internals.add_each_(weight_grads, grads)
         ctx.save_for_backward(torch.cat(x_grads), *weight_grads)
         return total
 

@@ -1,4 +1,4 @@
-"""Whether a shortcut may be taken."""
+"""Whether a shortcut may be taken. Each has a name, by which `benchmarks/shortcuts.py` times it alone."""
 
 import threading
 from collections.abc import Iterator
@@ -7,38 +7,54 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+NAMES = (
+    "lookup",
+    "tape",
+    "onednn",
+    "narrow",
+    "kernels",
+    "slices",
+    "packed_norm",
+    "rms_norm",
+    "thin_conv",
+    "upsampling",
+    "blocks",
+    "recording",
+    "buffers",
+)
+
 
 class _Mode(threading.local):
-    on = True
+    off: tuple[str, ...] = ()
 
 
 _mode = _Mode()
 
 
 @contextmanager
-def turned_off() -> Iterator[None]:
-    """Like `torch.no_grad`, it holds for this block and this thread."""
-    before, _mode.on = _mode.on, False
+def turned_off(*names: str) -> Iterator[None]:
+    """Turn these off, or all of them. Like `torch.no_grad`, it holds for this block and this thread."""
+    before, _mode.off = _mode.off, names or NAMES
     try:
         yield
     finally:
-        _mode.on = before
+        _mode.off = before
 
 
-def is_on() -> bool:
-    return _mode.on
+def is_on(name: str) -> bool:
+    return name not in _mode.off
 
 
-def on_for(x: Tensor) -> bool:
-    """Most shortcuts are for float32 on a CPU."""
-    return _mode.on and x.is_cpu and not torch.is_autocast_enabled("cpu")
+def on_for(name: str, x: Tensor) -> bool:
+    """Whether it is on, and `x` is multiplied in float32 on a CPU, which most shortcuts are for."""
+    return is_on(name) and x.is_cpu and not torch.is_autocast_enabled("cpu")
 
 
 def own_backward_for(x: Tensor) -> bool:
     """Whether a gradient will flow into `x`, and no compiler is there to write the backward pass."""
-    return _mode.on and x.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling()
+    return is_on("kernels") and x.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling()
 
 
-def pays_for(x: Tensor, least_floats: int = 2**14) -> bool:
-    """Whether `x` is large enough for several fast kernels to beat one slow one. The compiler makes its own."""
-    return on_for(x) and x.numel() >= least_floats and not torch.compiler.is_compiling()
+def pays_for(name: str, x: Tensor, least_floats: int = 2**14) -> bool:
+    """Whether `x` is also large enough for several fast kernels to beat one slow one. The compiler makes its own."""
+    return on_for(name, x) and x.numel() >= least_floats and not torch.compiler.is_compiling()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sheeprl.nn.device import product_dtype
 from sheeprl.nn.shortcuts import switch
-from sheeprl.nn.shortcuts.gradients import AlsoInto
+from sheeprl.nn.shortcuts.kernels import AlsoInto
 
 WeightGradient = Callable[[list[Any], Tensor], Tensor]  # from each step's input, and the gradient of all outputs
 _MANY_ROWS = 512
@@ -20,7 +20,7 @@ _MANY_ROWS = 512
 
 def pays_for(x: Tensor) -> bool:
     """Given one step's rows. On a CPU, many of them are better used at once, while they are in cache."""
-    return torch.is_grad_enabled() and switch.is_on() and not (x.is_cpu and len(x) >= _MANY_ROWS)
+    return torch.is_grad_enabled() and switch.is_on("tape") and not (x.is_cpu and len(x) >= _MANY_ROWS)
 
 
 class Tape:

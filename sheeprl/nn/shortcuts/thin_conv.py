@@ -17,7 +17,7 @@ _FEW_CHANNELS = 8
 
 
 def suits(x: Tensor, large_channels: int) -> bool:
-    return large_channels <= _FEW_CHANNELS and switch.pays_for(x)
+    return large_channels <= _FEW_CHANNELS and switch.pays_for("thin_conv", x)
 
 
 class Halve(torch.autograd.Function):

@@ -1,1 +1,0 @@
-"""The actor and the critic, which learn in the world model's imagination."""
