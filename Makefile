@@ -10,7 +10,7 @@ DMC = $(shell $(BIN)/python -c 'import sys; print("dmc," * (sys.version_info < (
 WORKERS = $(shell $(BIN)/python -c 'import os; print(min(4, os.cpu_count() + 1))')
 PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: train test test-quick gpu-check lint
+.PHONY: train test test-quick test-torch gpu-check lint
 
 train: .venv/.core
 	$(BIN)/sheeprl exp=dreamer_v3_cartpole
@@ -20,6 +20,14 @@ test: lint
 
 test-quick: .venv/.all
 	$(PYTEST) -m "not slow"
+
+# The quick tests on the oldest and the newest torch that pyproject.toml allows. Each gets a folder in .venv.
+test-torch: .venv/.all
+	for torch in "torch==2.11.*" "torch<3"; do \
+		folder=.venv/$$(echo $$torch | tr -dc a-z0-9); \
+		$(BIN)/python -m pip install --quiet --upgrade --target $$folder "$$torch" && \
+		PYTHONPATH=$$PWD/$$folder $(PYTEST) -m "not slow" || exit 1; \
+	done
 
 gpu-check: .venv/.all
 	$(BIN)/python -m benchmarks.gpu_check

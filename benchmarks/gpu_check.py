@@ -20,9 +20,9 @@ import torch
 
 import sheeprl
 from sheeprl.errors import UserError
-from sheeprl.nn.gpu import choose_device
+from sheeprl.nn.device import choose_device
 from sheeprl.reporting.history import History
-from sheeprl.runs.lookup import find
+from sheeprl.runs.checkpoint import find
 
 SECONDS = 570
 RUN = (

@@ -29,11 +29,11 @@ VECTOR, SMALL_IMAGE, IMAGE = Box(-1, 1, (4,)), *(Box(0, 255, (side, side, 3), np
 XS, ONE_M = "exp=dreamer_v3 algo=dreamer_v3_XS", "exp=dreamer_v3_5 algo=dreamer_v3_5_1M"
 # The arguments, the observation, the rounds, and the shortcuts to time.
 ROWS = {
-    "64 units": (FIRST_PRESET, VECTOR, 150, "helper recording buffers kernels tape narrow slices"),
+    "64 units": (FIRST_PRESET, VECTOR, 150, "helper recording buffers kernels tape slices"),
     "small, pixels": ("exp=dreamer_v3_small", SMALL_IMAGE, 20, "packed_norm thin_conv"),
     "XS": (XS, VECTOR, 5, "lookup tape onednn slices"),
-    "1M": (ONE_M, VECTOR, 9, "kernels slices rms_norm buffers tape blocks narrow"),
-    "12M": ("exp=dreamer_v3_5 algo=dreamer_v3_5_12M", VECTOR, 3, "tape blocks onednn"),
+    "1M": (ONE_M, VECTOR, 9, "kernels slices rms_norm buffers tape"),
+    "12M": ("exp=dreamer_v3_5 algo=dreamer_v3_5_12M", VECTOR, 3, "tape onednn"),
     "1M, pixels": (ONE_M, IMAGE, 2, "upsampling slices"),
 }
 

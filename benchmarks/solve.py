@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.tasks import EPISODES, FRESH_SEED
+from sheeprl.runs.checkpoint import find
 from sheeprl.runs.folder import versions
-from sheeprl.runs.lookup import find
 
 
 def greedy_results(run, episodes):

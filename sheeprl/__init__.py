@@ -46,7 +46,7 @@ def evaluate(
     from sheeprl.config.commands import options_of
     from sheeprl.config.overrides import of_values
     from sheeprl.config.schema import EvalCommand
-    from sheeprl.evaluation.command import evaluate
+    from sheeprl.evaluation import evaluate
 
     options |= {"checkpoint_path": path, "episodes": episodes, "greedy": greedy}
     changes, factory = ({"env": env}, None) if isinstance(env, Mapping) else ({}, env)
@@ -65,7 +65,7 @@ def load(
     Code that its config names, and that is neither ours nor torch's, runs only if you have trained with it or pass
     `trust=True`. `env` is a factory for `make_env`.
     """
-    from sheeprl.nn.gpu import choose_device
+    from sheeprl.nn.device import choose_device
     from sheeprl.policy import Policy, loading
 
     return Policy(loading.load(path, choose_device(str(device), "device"), trust, env), greedy)

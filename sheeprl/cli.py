@@ -51,7 +51,7 @@ def train() -> None:
 def evaluate() -> None:
     with _exit_codes():
         if options := _options("eval", EvalCommand):
-            from sheeprl.evaluation.command import evaluate
+            from sheeprl.evaluation import evaluate
 
             evaluate(options)
 
@@ -78,7 +78,7 @@ def plot() -> None:
         arguments = parser.parse_intermixed_args()
         arguments.out = arguments.out or unused(Path("curves.png"), "--out ")
         if arguments.out.suffix.lower() in (".csv", ".md"):
-            from sheeprl.reporting.scores import write_scores
+            from sheeprl.reporting.plots import write_scores
 
             write_scores(arguments.folders, arguments.out, arguments.tag)
         elif arguments.out.suffix.lower() in (".png", ".svg", ".pdf"):

@@ -1,8 +1,7 @@
-"""Changes to the process that last for one block, so that a caller gets its own state back.
+"""Context managers that change the process for one block, so that a caller gets its own state back.
 
-Torch's settings are in `training.launching.settings`, and signal handlers in `training.loop.signals`. Three changes
-outlast a run, as the libraries offer no way back: glibc's malloc thresholds (`settings`), the rendering backends of a
-machine without a display (`envs.suites.headless`), and the presets' resolvers in OmegaConf (`config.interpolation`).
+Three changes outlast a run, as the libraries offer no way back: glibc's malloc thresholds, the rendering backends of
+a machine without a display, and the presets' resolvers in OmegaConf.
 """
 
 import logging
@@ -32,7 +31,7 @@ def attribute(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Whatever else the block sets is undone too."""
+    """Set environment variables for the block, and undo any others that it sets."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:
@@ -45,7 +44,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def working_folder_importable() -> Iterator[None]:
-    """A console script, unlike `python script.py`, does not look in the folder that it is run in."""
+    """Put the working folder on `sys.path`, as `python script.py` would and a console script does not."""
     added = [folder for folder in [str(Path.cwd())] if folder not in sys.path]
     sys.path.extend(added)
     try:

@@ -15,11 +15,13 @@ from benchmarks.faults import warm_context
 from sheeprl import cli, processes
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.config.presets import Presets
+from sheeprl.nn.shortcuts import recording
 from tests.support import tiny
 from tests.support.commands import Running
 
 torch.set_num_threads(1)
-os.environ["PYTHONPATH"] = str(tiny.ROOT)  # for `tests.support.envs` in other processes
+# For `tests.support.envs` in other processes.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tiny.ROOT), os.environ.get("PYTHONPATH")]))
 os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(prefix="sheeprl_tests_")  # where trust is remembered
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -143,3 +145,10 @@ def interrupted(before_update, tmp_path):
         return tmp_path / "logs/runs/interrupted/version_0"
 
     return run
+
+
+@pytest.fixture
+def recording_on(monkeypatch):
+    """Tiny runs record their update and their acting step, as users' runs do."""
+    monkeypatch.setattr(tiny, "SHORT_RUN", [*tiny.SHORT_RUN, "algo.capture_graph=True"])
+    monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 3)

@@ -47,13 +47,15 @@ def check_training(words, command, monkeypatch):
         shutil.move(tiny.train("env.id=MountainCar-v0", "dry_run=True", recipe="2023 exploring"), "my_explored_run")
     if "maze" in " ".join(words):
         monkeypatch.chdir(EXAMPLE)
+    if plugged := "my_nets" in " ".join(words) or "algo.plugins" in " ".join(words):
+        monkeypatch.syspath_prepend(EXAMPLE.with_name("plugins"))
     if arguments.multirun:
         jobs = []
-        monkeypatch.setattr(sweep, "train_once", lambda overrides, _: jobs.append(prepare(overrides, Presets())))
+        monkeypatch.setattr(sweep, "train_once", lambda overrides, _, note: jobs.append(prepare(overrides, Presets())))
         if "hydra/launcher=submitit_slurm" in words:  # composed for Slurm, and run here
             monkeypatch.setattr(Plugins, "instantiate_launcher", launch_here)
         assert command(*words).code == 0 and len({job.config.run_name for job in jobs}) >= 3
-    elif any(word.startswith(("env.vectorized", "env.wrappers")) for word in words):
+    elif plugged or any(word.startswith(("env.vectorized", "env.wrappers")) for word in words):
         pytest.importorskip("envpool" if "envpool" in " ".join(words) else "sheeprl")
         assert command(*words, "dry_run=True").code == 0
     else:
@@ -92,11 +94,8 @@ def test_each_command_works(line, command, monkeypatch, make_my_run):
         assert all(f'"{word}"' in source for word in words if word.startswith("--"))
 
 
-@pytest.mark.parametrize(
-    "snippet", [text for kind, text in BLOCKS if kind == "python" and text[0] != "#"], ids=lambda _: ""
-)
+@pytest.mark.parametrize("snippet", [text for kind, text in BLOCKS if kind == "python"], ids=lambda _: "")
 def test_each_python_snippet_runs(snippet, monkeypatch, make_my_run):
-    """Those that start with a file's name are in test_extending.py."""
     make_my_run()
     train, names = sheeprl.train, {}
     monkeypatch.setattr(sheeprl, "train", lambda settings, **more: train(settings | {"dry_run": True}, **more))

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 import sheeprl
 from sheeprl.envs.codec import Codec
 from sheeprl.export import step as exported
-from sheeprl.export.formats import FORMATS, compare
+from sheeprl.export.command import FORMATS, compare
 from sheeprl.export.step import ActingStep
 from tests.support import tiny
 from tests.support.envs import SPACES

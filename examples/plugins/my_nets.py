@@ -1,4 +1,4 @@
-"""Three plug-ins. Run these in this folder:
+"""Three plug-ins and a callback. Run these in this folder:
 
 sheeprl exp=dreamer_v3_small algo.cnn_keys.encoder=[rgb] algo.plugins.image_encoder._target_=my_nets.Encoder
 sheeprl exp=dreamer_v3_small algo.plugins.core._target_=my_nets.MinimalGRU
@@ -49,3 +49,10 @@ class InverseDynamics(nn.Module):
         # A row holds the action that led to it, and an episode's first row has none.
         error = self.predict(torch.cat([features[:-1], features[1:]], -1)) - batch["action"][1:]
         return min(self.updates / self.warmup, 1) * (error.square().sum(-1) * ~batch["is_first"][1:]).mean()
+
+
+class Report:
+    """A callback for `fabric.callbacks`."""
+
+    def on_checkpoint(self, step, path):
+        print(f"Step {step} is saved in {path}")

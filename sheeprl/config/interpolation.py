@@ -9,9 +9,9 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from sheeprl.config.original_keys import drop_keys_without_effect
 from sheeprl.config.schema import PRIVATE
 from sheeprl.config.tree import Tree, flatten, get, put, remove, within
+from sheeprl.config.validation import drop_keys_without_effect
 from sheeprl.errors import UserError
 
 

@@ -5,11 +5,11 @@ import json
 import logging
 from collections.abc import Iterator
 
-from sheeprl.config.original_keys import drop_keys_without_effect
 from sheeprl.config.overrides import Overrides
 from sheeprl.config.schema import Config
 from sheeprl.config.section import FixedEntries, OnResume, Section
 from sheeprl.config.tree import Tree, flatten, get, put, within
+from sheeprl.config.validation import drop_keys_without_effect
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""From a config's source, which still has its interpolations, to the config."""
+"""From a config's source, which is the tree with its interpolations, to the validated config."""
 
 import copy
 from dataclasses import replace
@@ -13,7 +13,7 @@ from sheeprl.errors import UserError
 
 
 def config_of(source: Tree) -> Config:
-    """A key of the user's own is let through if an interpolation uses it."""
+    """Resolve and validate a source. A key of the user's own is allowed if an interpolation uses it."""
     return validate(Config, resolve(source), helpers=references(source)).keeping_private(
         reading_outside(source, "oc.env")
     )

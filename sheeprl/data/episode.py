@@ -27,7 +27,7 @@ class Spaces(NamedTuple):
 
 
 class Source:
-    """It holds one episode at a time, and writes nothing."""
+    """A read-only source of episodes, which holds one at a time."""
 
     name: str
     spaces: Spaces | None = None  # if it declares them
@@ -39,7 +39,7 @@ class Source:
 
 
 class BadEpisode(UserError):
-    """`checked` and the encoder raise it, and whoever knows the episode's place puts that before it."""
+    """A fault in one episode. The caller adds the episode's file or place to the message."""
 
 
 def key_at(root: str, place: Place) -> str:
@@ -55,7 +55,7 @@ def flat(value: Any, key: str = "") -> Arrays:
 
 
 def checked(episode: Episode) -> Episode:
-    """With rewards and flags as flat arrays, if all its rows line up."""
+    """Check that an episode's rows line up, and return it with rewards and flags as flat arrays."""
     arrays = flat(episode)
     steps = len(np.atleast_1d(next(iter(flat(episode["actions"], "actions").values()))))
     for key, array in arrays.items():

@@ -16,8 +16,8 @@ from sheeprl.envs.rows import Arrays, observation_key
 from sheeprl.errors import UserError
 from sheeprl.replay.buffer import ReplayBuffer, Span
 from sheeprl.replay.segments import entries_of
+from sheeprl.runs.checkpoint import find
 from sheeprl.runs.folder import RunFolder
-from sheeprl.runs.lookup import find
 from sheeprl.text import printable
 
 log = logging.getLogger(__name__)

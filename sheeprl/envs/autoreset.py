@@ -33,7 +33,7 @@ class VectorStep(NamedTuple):
 
 
 class Autoreset:
-    """It gives NumPy arrays, and hands torch tensors to an env that gives those."""
+    """Adapts a vector env of any autoreset mode. It gives NumPy arrays, and sends tensors to an env that uses torch."""
 
     def __init__(self, env: Any, mode: str | None, options: dict[str, Any] | None) -> None:
         self.env, self.options, self.count = env, options, int(env.num_envs)
@@ -81,7 +81,7 @@ class Autoreset:
             raise Mismatch(f"this {type(observation).__name__} cannot be read ({error!r})") from error
 
     def _final(self, observation: Any, info: Any, done: np.ndarray) -> Any:
-        """Gymnasium gives an object for each env that ended, and others give a whole batch."""
+        """The observations with each ended episode's final one, which `info` holds per env or as a batch."""
         final = next((info[key] for key in _FINAL_OBSERVATIONS if key in info), None)
         if final is None:
             log.warning(

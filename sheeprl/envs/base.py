@@ -1,13 +1,16 @@
 """The interface between the trainer and its envs."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.rows import Arrays
+
+log = logging.getLogger(__name__)
 
 
 class FinishedEpisode(NamedTuple):
@@ -17,48 +20,30 @@ class FinishedEpisode(NamedTuple):
     info: Mapping[str, float] = {}
 
 
-class Envs(Protocol):
-    """A rank's `env.num_envs` envs, advanced together a tick at a time."""
+class Envs:
+    """A rank's `env.num_envs` envs, which advance together one tick at a time.
 
-    codec: Codec  # with the dtypes and the normalizers that the first env has shown so far
-    row: Arrays | None  # the newest of each env, to act on; None if every env is about to reset
+    This base class has none, and serves a run that learns offline. `EnvPool` and `VectorEnvs` do the stepping.
+    """
 
-    @property
-    def fatal(self) -> BaseException | None:
-        """Set once an env is beyond repair. The run then saves and stops."""
-
-    def step(self, actions: np.ndarray, policy_step: int) -> tuple[list[Arrays], list[FinishedEpisode]]:
-        """The ticks to store, as a rule one, each with a row per env. `policy_step` is for messages."""
-
-    def record_videos(self, folder: Path) -> None: ...
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-    def close(self, grace_seconds: float = 5.0) -> None: ...
-
-
-class NoEnvs:
-    """Stands in for the envs of a run that learns offline. A tick gives no row."""
-
-    row: Arrays | None = None
-    fatal = None
+    row: Arrays | None = None  # the newest of each env, to act on; None if every env is about to reset
+    fatal: BaseException | None = None  # set once an env is beyond repair, so that the run saves and stops
 
     def __init__(self, codec: Codec) -> None:
-        self.codec = codec
+        self.codec = codec  # with the dtypes and the normalizers that the first env has shown so far
 
     def step(self, actions: np.ndarray, policy_step: int) -> tuple[list[Arrays], list[FinishedEpisode]]:
+        """Return the ticks to store, usually one, and the episodes that ended. `policy_step` is for messages."""
         return [], []
 
     def record_videos(self, folder: Path) -> None:
-        pass
+        log.warning("No video is recorded of training episodes, as the run has a vector env or none.")
 
     def state_dict(self) -> dict[str, Any]:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        """Bring the envs back to where they were, as far as that is possible."""
 
     def close(self, grace_seconds: float = 5.0) -> None:
-        pass
+        """Wait this long for workers to exit, and then kill them."""

@@ -13,9 +13,9 @@ from gymnasium.wrappers import AtariPreprocessing, MaxAndSkipObservation, OrderE
 from sheeprl import scoped
 from sheeprl.config.schema import FACTORY, Config
 from sheeprl.config.targets import accepts, call, locate
-from sheeprl.envs import normalizers
 from sheeprl.envs.autoreset import Autoreset, FirstEnv, require_vector_env
-from sheeprl.envs.codec import Codec, keys
+from sheeprl.envs.codec import Codec
+from sheeprl.envs.codec.keys import ListedKeys, rendered_key, whole_name
 from sheeprl.envs.suites import headless
 from sheeprl.envs.wrappers import (
     ActionRepeat,
@@ -25,6 +25,7 @@ from sheeprl.envs.wrappers import (
     PlainNumbers,
     layers,
     old_api,
+    restore_normalizers,
 )
 from sheeprl.errors import UserError
 
@@ -33,11 +34,8 @@ log = logging.getLogger(__name__)
 
 @scoped.working_folder_importable()
 def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.Env:
-    """The env with everything that holds state or changes time. Its observations and actions are still its own.
-
-    `number` is its place among the envs of all ranks.
-    """
-    settings, listed = config.env, keys.ListedKeys.of(config.algo)
+    """Build one env with its wrappers, action repeat and time limit. `number` is its index among all ranks' envs."""
+    settings, listed = config.env, ListedKeys.of(config.algo)
     if settings.vectorized:
         return PlainNumbers(FirstEnv(build_vector_env(config, count=1)))
     rendered = may_render or bool(config.algo.cnn_keys.encoder)
@@ -69,9 +67,9 @@ def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.E
         env = ActionRepeat(env, settings.action_repeat)
     if settings.max_episode_steps:
         env = (TimeLimit if repeats_itself else EpisodeLimit)(env, settings.max_episode_steps)
-    frame_key = keys.rendered_key(env.observation_space, listed)
+    frame_key = rendered_key(env.observation_space, listed)
     if frame_key or settings.reward_as_observation:
-        name = keys.whole_name(env.observation_space, listed)
+        name = whole_name(env.observation_space, listed)
         env = ExtraObservations(env, name, frame_key, settings.reward_as_observation)
     return env
 
@@ -79,7 +77,7 @@ def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.E
 def prepare_for_evaluation(env: gym.Env, codec: Codec) -> gym.Env:
     """Freeze its normalizers as they were in training, and let an Atari game go on to its last life."""
     inner = env.unwrapped
-    normalizers.restore(inner.envs.env if isinstance(inner, FirstEnv) else env, codec.normalizers, frozen=True)
+    restore_normalizers(inner.envs.env if isinstance(inner, FirstEnv) else env, codec.normalizers, frozen=True)
     for layer in layers(env):
         if isinstance(layer, AtariPreprocessing):
             layer.terminal_on_life_loss = False
@@ -88,7 +86,7 @@ def prepare_for_evaluation(env: gym.Env, codec: Codec) -> gym.Env:
 
 @scoped.working_folder_importable()
 def build_vector_env(config: Config, count: int, number: int = 0) -> Autoreset:
-    """A target that has no say in its size may give another than `count`."""
+    """Build a vector env. A target without an argument for its size may give another size than `count`."""
     settings = config.env
     env, taken = _made(config, number, num_envs=count, vector_size=count, max_episode_steps=settings.max_episode_steps)
     require_vector_env(env)
@@ -122,7 +120,7 @@ def target_of(config: Config) -> Callable[..., Any]:
 
 
 def _made(config: Config, number: int, **offered: Any) -> tuple[Any, set[str]]:
-    """What the target gives, and the names of what it took of what was offered."""
+    """Call the env's target. Return the env, and the names of the `offered` arguments that the target accepts."""
     headless.choose_backends()
     target, tree = target_of(config), dict(config.env.wrapper)
     offered["action_repeat"] = config.env.action_repeat

@@ -18,7 +18,7 @@ _EPISODES_BEFORE_A_KEY_IS_MISSED = 3
 
 
 def label(key: str) -> str:
-    """Its name in logs and results, where some names have their own meaning."""
+    """The key's name in logs and results, with a prefix if it collides with one of our own columns."""
     return f"info/{key}" if key in _TAKEN else key
 
 
@@ -27,7 +27,7 @@ def asked_for(config: Config) -> list[str]:
 
 
 class LastInfo:
-    """For a batch of envs, whose `info` holds an array per key, and under `_key` which envs have given it."""
+    """Tracks `info` values for a batch of envs. As in Gymnasium, `_key` marks the envs that gave `key`."""
 
     def __init__(self, config: Config, envs: int) -> None:
         self.asked = asked_for(config)
@@ -55,7 +55,7 @@ class LastInfo:
             np.copyto(values, np.nan, where=where)
 
     def of_episodes(self, envs: Any) -> list[dict[str, float]]:
-        """For the envs at these indices, which have just ended one."""
+        """The values of the envs at these indices, whose episodes have just ended."""
         found: list[dict[str, float]] = [{} for _ in envs]
         for key, values in self.values.items():
             for position in np.flatnonzero(np.isfinite(values[envs])):
@@ -72,7 +72,7 @@ class LastInfo:
 
 
 def _look_up(info: Any, key: str) -> tuple[Any, Any]:
-    """A slash leads into a nested dict."""
+    """Find a key's value and its mask. A slash in the key leads into a nested dict."""
     outer, _, inner = key.partition("/")
     if key not in info and inner and isinstance(info.get(outer), Mapping):
         return _look_up(info[outer], inner)

@@ -11,13 +11,11 @@ import numpy as np
 
 from sheeprl.config.schema import Config
 from sheeprl.envs import rows
-from sheeprl.envs.base import FinishedEpisode
-from sheeprl.envs.codec import Codec
-from sheeprl.envs.normalizers import Normalizers
+from sheeprl.envs.base import Envs, FinishedEpisode
 from sheeprl.envs.rows import Arrays
 from sheeprl.envs.stepper import Outcome
-from sheeprl.envs.timeout import Deadline
-from sheeprl.envs.workers import EnvFailure, start_worker
+from sheeprl.envs.workers import Deadline, EnvFailure, start_worker
+from sheeprl.envs.wrappers import Normalizers
 from sheeprl.errors import UserError
 from sheeprl.seeds import derive_seed
 
@@ -29,7 +27,7 @@ STEPS_THAT_PROVE_HEALTH = 100  # a finished episode does too
 
 @dataclass
 class Episode:
-    """Enough to bring a new env to the same point."""
+    """An env's current episode, with all that is needed to replay it in a new env."""
 
     number: int = -1
     seed: int = 0
@@ -42,7 +40,7 @@ class Episode:
 
 
 class PooledEnv:
-    """If its episode has ended it resets on the next tick. If it fails it is rebuilt, and resets on this tick."""
+    """One env of the pool. It resets on the tick after an episode's end, and is rebuilt if it fails."""
 
     def __init__(self, config: Config, rank: int, index: int, deadline: Deadline) -> None:
         self.config, self.rank, self.index, self.deadline = config, rank, index, deadline
@@ -94,7 +92,7 @@ class PooledEnv:
         episode.normalizers = episode.normalizers if episode.open else self.normalizers
 
     def restore(self, episode: Episode, observation: Arrays) -> bool:
-        """Say whether the episode can go on, if it was open."""
+        """Restore a saved episode. Return False if it was open and cannot go on."""
         self.episode, self.normalizers = episode, episode.normalizers
         self.worker.call("restore_normalizers", self.normalizers)
         if episode.generator:
@@ -140,15 +138,15 @@ class PooledEnv:
         self.worker.call("restore_normalizers", self.normalizers)
 
 
-class EnvPool:
+class EnvPool(Envs):
+    """Single envs, which step at the same time if each has its own process."""
+
     def __init__(self, config: Config, rank: int, deadline: Deadline) -> None:
         self.config = config
-        self.row: Arrays | None = None
-        self.fatal: BaseException | None = None
         self.members: list[PooledEnv] = []
         try:
             self.members.extend(PooledEnv(config, rank, index, deadline) for index in range(config.env.num_envs))
-            self.codec: Codec = [member.worker.receive() for member in self.members][0]  # noqa: RUF015
+            self.codec = [member.worker.receive() for member in self.members][0]  # noqa: RUF015
         except BaseException:
             self.close()
             raise

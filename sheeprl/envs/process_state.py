@@ -27,7 +27,7 @@ from sheeprl.seeds import derive_seed
 
 
 class ProcessState:
-    """One env's global random generators and working folder. They are in place only while it is being called."""
+    """A private copy of the global random generators and the working folder, in place only inside the block."""
 
     def __init__(self) -> None:
         self.set_aside: dict[str, Any] = {"numpy": np.random.MT19937(0)}
@@ -62,7 +62,7 @@ def seed_global_generators(seed: int) -> None:
 
 
 def seed_spaces(env: gym.Env, seed: int) -> None:
-    """A space that is its class's would be shared with other envs, so the env gets a copy."""
+    """Seed the env's spaces. One that belongs to its class is copied first, as other envs would share it."""
     for name in ("observation_space", "action_space"):
         if name not in vars(env) and isinstance(getattr(type(env), name, None), gym.Space):
             setattr(env, name, copy.deepcopy(getattr(env, name)))
@@ -72,7 +72,7 @@ def seed_spaces(env: gym.Env, seed: int) -> None:
 
 @contextmanager
 def settings_kept() -> Iterator[None]:
-    """An env's own signal handlers would keep a run from saving, and its torch settings from learning."""
+    """Undo an env's changes to signal handlers and torch settings, which would keep a run from saving or learning."""
     handlers, torch = {number: signal.getsignal(number) for number in STOP_SIGNALS}, sys.modules.get("torch")
     settings = torch and (torch.get_num_threads(), torch.is_grad_enabled(), torch.get_default_dtype())
     try:
@@ -89,7 +89,7 @@ def settings_kept() -> Iterator[None]:
 
 
 def defined_by_caller(config: Config) -> Callable[[], None]:
-    """A function that repeats it there: the registered envs, and the classes and functions of `__main__`."""
+    """Return a function that repeats, in a worker, the caller's registered envs and the objects of `__main__`."""
     specs = [spec for spec in list(gym.registry.values()) if spec.id == config.env.id or _factory_may_use(spec, config)]
     settings = flatten(config.model_dump(mode="json", include={"env", "algo"}), into_lists=True)
     paths = [value for key, value in settings.items() if key.endswith("_target_")]

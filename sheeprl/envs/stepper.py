@@ -12,16 +12,15 @@ import numpy as np
 from gymnasium import spaces
 
 from sheeprl.config.schema import Config
-from sheeprl.envs import normalizers
 from sheeprl.envs.build import build_env, prepare_for_evaluation
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import READABLE, Field, NotFinite
 from sheeprl.envs.codec.spaces import at, leaves, nested, to_array
 from sheeprl.envs.info import LastInfo
-from sheeprl.envs.normalizers import Normalizers
 from sheeprl.envs.process_state import seed_global_generators, seed_spaces
 from sheeprl.envs.rows import Arrays, observation_key
 from sheeprl.envs.video import VideoRecorder
+from sheeprl.envs.wrappers import Normalizers, normalizers_of, restore_normalizers
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ _IN_USE: "WeakValueDictionary[int, Stepper]" = WeakValueDictionary()  # by the i
 
 
 class EpisodeRecord:
-    """It keeps copies, as an env may reuse its arrays. Parts that are not numbers are left out."""
+    """Copies of an episode's raw observations and actions, for `record=`. Parts that are not numbers are left out."""
 
     def __init__(self, env: gym.Env, observation: Any) -> None:
         self.spaces = {"observations": env.observation_space, "actions": env.action_space}
@@ -55,6 +54,8 @@ class EpisodeRecord:
 
 
 class Outcome(NamedTuple):
+    """The result of a reset or a step."""
+
     observation: Arrays
     reward: float = 0.0
     terminated: bool = False
@@ -70,7 +71,7 @@ class Outcome(NamedTuple):
 
 
 class Stepper:
-    """Takes the agent's actions and gives encoded observations."""
+    """Holds one env with its codec and video recorder. This is the object that lives in a worker."""
 
     def __init__(self, config: Config, number: int = 0) -> None:
         self.env = build_env(config, config.env.capture_video, number)
@@ -79,7 +80,7 @@ class Stepper:
                 "The env's factory gave the same env twice. Make a new one at each call: env=lambda: MyEnv()"
             )
         self.info, self.is_seeded = LastInfo(config, envs=1), config.env.seed_every_episode
-        self.normalizes = bool(self._normalizers())
+        self.normalizes = bool(normalizers_of(self.env))
         self.recorder = VideoRecorder(self.env, config.env.action_repeat)
         try:
             self.codec = Codec.of(self.env.observation_space, self.env.action_space, config)
@@ -90,7 +91,7 @@ class Stepper:
         self.unbroken: dict[Field, spaces.Box] = {f: box for f, box in boxes.items() if isinstance(box, spaces.Box)}
 
     def reset(self, seed: int, env_seed: int | None, video: Path | None = None, keep_record: bool = False) -> Outcome:
-        """The env is given `env_seed`. All else that it may draw from is seeded with `seed`."""
+        """Reset the env with `env_seed`, after seeding its spaces and the global generators with `seed`."""
         seed_global_generators(seed)
         seed_spaces(self.env.unwrapped, seed)
         generator = self._generator()
@@ -99,7 +100,7 @@ class Stepper:
         self.info.add(info)
         self.recorder.start(video)
         outcome = Outcome(self._observe(observation, check_bounds=True), generator=generator)
-        outcome = outcome._replace(normalizers=self._normalizers(), dtypes=self.codec.dtypes_of(observation))
+        outcome = outcome._replace(normalizers=normalizers_of(self.env), dtypes=self.codec.dtypes_of(observation))
         self.record = EpisodeRecord(self.env, observation) if keep_record else None
         return outcome
 
@@ -108,7 +109,7 @@ class Stepper:
         prepare_for_evaluation(self.env, codec)
 
     def restore_normalizers(self, state: Normalizers) -> None:
-        normalizers.restore(self.env, state)
+        restore_normalizers(self.env, state)
 
     def recorded_episode(self) -> dict[str, Any] | None:
         return self.record.episode() if self.record else None
@@ -121,7 +122,7 @@ class Stepper:
         if not math.fabs(reward) <= float(np.finfo(np.float32).max):
             raise NotFinite(f"the reward is {reward}")
         outcome = Outcome(self._observe(observation, terminated or truncated), float(reward), terminated, truncated)
-        outcome = outcome._replace(normalizers=self._normalizers()) if self.normalizes else outcome
+        outcome = outcome._replace(normalizers=normalizers_of(self.env)) if self.normalizes else outcome
         self.info.add(info)
         if self.record:
             self.record.add(self.codec.actions.decode(action), observation, outcome.reward, terminated, truncated)
@@ -134,9 +135,6 @@ class Stepper:
         del _IN_USE[id(self.env.unwrapped)]
         self.recorder.finish()
         self.env.close()
-
-    def _normalizers(self) -> Normalizers:
-        return normalizers.state_of(self.env)
 
     def _generator(self) -> dict[str, Any] | None:
         bits = None if self.is_seeded else getattr(self.env.unwrapped.np_random, "bit_generator", None)

@@ -1,30 +1,93 @@
-"""One Gymnasium vector env in place of the pool. Nothing here loops over its members."""
+"""One Gymnasium vector env in place of the pool. No Python loop runs over its members at each step."""
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sheeprl.config.schema import Config
-from sheeprl.envs import normalizers, rows
-from sheeprl.envs.backlog import Backlog
-from sheeprl.envs.base import FinishedEpisode
+from sheeprl.envs import rows
+from sheeprl.envs.base import Envs, FinishedEpisode
 from sheeprl.envs.build import build_vector_env
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import NotFinite
 from sheeprl.envs.info import LastInfo
-from sheeprl.envs.normalizers import Normalizers
 from sheeprl.envs.pool import MAX_FAILURES_IN_A_ROW, STEPS_THAT_PROVE_HEALTH
 from sheeprl.envs.process_state import seed_global_generators
 from sheeprl.envs.rows import Arrays
-from sheeprl.envs.timeout import Deadline
-from sheeprl.envs.workers import EnvFailure, Worker, start_worker
+from sheeprl.envs.workers import Deadline, EnvFailure, Worker, start_worker
+from sheeprl.envs.wrappers import Normalizers, normalizers_of, restore_normalizers
 from sheeprl.errors import UserError
 from sheeprl.seeds import derive_seed
 
 log = logging.getLogger(__name__)
+
+_MOST_ROWS, _MOST_BYTES = 256, 2**28
+
+
+class Backlog:
+    """A queue of rows for each env, from which whole ticks leave.
+
+    An env that resets within a step gives two rows for it, its last and its first, while the replay buffer takes
+    one row of every env at a time.
+    """
+
+    def __init__(self, like: Arrays) -> None:
+        envs, tick_bytes = len(like["is_first"]), sum(array.nbytes for array in like.values())
+        self.size = min(_MOST_ROWS, max(16, _MOST_BYTES // tick_bytes))
+        self.room = self.size + 2  # a queue that a checkpoint holds may be full
+        self.ring = {key: np.zeros((self.room, *array.shape), array.dtype) for key, array in like.items()}
+        self.oldest, self.lengths = np.zeros(envs, int), np.zeros(envs, int)
+
+    def add(self, row: Arrays, where: np.ndarray | bool = True) -> None:
+        envs = np.flatnonzero(np.broadcast_to(where, self.lengths.shape))
+        for key, ring in self.ring.items():
+            ring[(self.oldest + self.lengths)[envs] % self.room, envs] = row[key][envs]
+        self.lengths[envs] += 1
+
+    def make_room(self, newest: Arrays, ended: np.ndarray | bool) -> list[Arrays]:
+        """An env whose episodes are always the shortest fills its queue. Return the ticks that draining it frees.
+
+        When it has `ended` an episode, the newer half of its queue moves to the shortest one. The episode there is cut,
+        and goes on afterwards from a copy of its `newest` row, so no step is lost.
+        """
+        ticks = []
+        while len(full := np.flatnonzero(ended & (self.lengths >= self.size - 1))):
+            source, target, half = full[0], self.lengths.argmin(), self.size // 2
+            places = (self.oldest[source] + np.arange(half, self.lengths[source])) % self.room
+            first = self.ring["is_first"][places, source].argmax()  # whole episodes, if one starts there
+            self.lengths[source] = half + first + (not self.ring["is_first"][places[first], source])
+            moved = {
+                key: np.concatenate([x[places[first:], source], newest[key][[target]]]) for key, x in self.ring.items()
+            }
+            for key, value in (("is_first", True), ("is_terminal", False), ("action", 0), ("reward", 0)):
+                moved[key][[0, -1]] = value
+            places = (self.oldest[target] + self.lengths[target] + np.arange(len(moved["reward"]))) % self.room
+            for key, ring in self.ring.items():
+                ring[places, target] = moved[key]
+            self.lengths[target] += len(places)
+            ticks += self.take()
+        return ticks
+
+    def take(self) -> list[Arrays]:
+        ticks, envs = [], np.arange(len(self.lengths))
+        while self.lengths.all():
+            ticks.append({key: ring[self.oldest, envs] for key, ring in self.ring.items()})
+            self._drop(envs)
+        return ticks
+
+    def state_dict(self) -> Arrays:
+        places = (self.oldest + np.arange(self.lengths.max())[:, None]) % self.room, np.arange(len(self.lengths))
+        return {key: ring[places] for key, ring in self.ring.items()} | {"lengths": self.lengths}
+
+    def load_state_dict(self, state: Arrays) -> None:
+        for place in range(state["lengths"].max()):
+            self.add({key: state[key][place] for key in self.ring}, state["lengths"] > place)
+
+    def _drop(self, envs: np.ndarray) -> None:
+        self.oldest[envs] = (self.oldest[envs] + 1) % self.room
+        self.lengths[envs] -= 1
 
 
 class Tick(NamedTuple):
@@ -36,7 +99,7 @@ class Tick(NamedTuple):
 
 
 class VectorStepper:
-    """Takes the agent's actions and gives rows."""
+    """Holds a vector env with its codec, and turns its steps into rows. This is the object that lives in a worker."""
 
     def __init__(self, config: Config, number: int) -> None:
         self.clip_rewards, self.count = config.env.clip_rewards, config.env.num_envs
@@ -54,14 +117,14 @@ class VectorStepper:
         self.info = LastInfo(config, self.count)
 
     def reset(self, seed: int, saved: Normalizers) -> Tick:
-        normalizers.restore(self.envs.env, saved)
+        restore_normalizers(self.envs.env, saved)
         seed_global_generators(derive_seed(seed, "globals"))
         self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
         self.resetting = np.zeros(self.count, bool)  # on the next step
         self.info.clear()
         observation, _ = self.envs.reset(seed)
         row, dtypes = self._first_row(observation, ~self.resetting), self.codec.dtypes_of(observation, (self.count,))
-        return Tick(row, [], None, normalizers.state_of(self.envs.env), dtypes)
+        return Tick(row, [], None, normalizers_of(self.envs.env), dtypes)
 
     def step(self, actions: np.ndarray) -> Tick:
         step, is_first = self.envs.step(self.codec.actions.decode(actions)), self.resetting
@@ -81,7 +144,7 @@ class VectorStepper:
         self.info.clear(done)
         self.resetting = done & (step.restarted is None)
         restart = None if step.restarted is None else self._first_row(step.restarted, done)
-        return Tick(row, finished, restart, normalizers.state_of(self.envs.env))
+        return Tick(row, finished, restart, normalizers_of(self.envs.env))
 
     def close(self) -> None:
         self.envs.close()
@@ -94,13 +157,11 @@ class VectorStepper:
         return rows.make_row(self._encoded(observation), actions, zeros, is_first, zeros)
 
 
-class VectorEnvs:
-    """Its envs can be neither restored nor rebuilt one by one, so a resume or a failure resets them all."""
+class VectorEnvs(Envs):
+    """One vector env. Its members cannot be restored or rebuilt singly, so a resume or a failure resets them all."""
 
     def __init__(self, config: Config, rank: int, deadline: Deadline) -> None:
         self.config, self.number, self.deadline = config, rank * config.env.num_envs, deadline
-        self.row: Arrays | None = None
-        self.fatal: BaseException | None = None
         self.resets = self.failures = self.good_steps = 0
         self.worker: Worker | None = None
         self.codec = self._build()
@@ -125,9 +186,6 @@ class VectorEnvs:
             self.backlog.add(restart, restart["is_first"])
             self.row = {key: np.where(restart["is_first"], restart[key].T, row[key].T).T for key in row}
         return ticks + self.backlog.take(), finished
-
-    def record_videos(self, folder: Path) -> None:
-        log.warning("No video is recorded of a vector env's training episodes.")
 
     def state_dict(self) -> dict[str, Any]:
         return {"resets": self.resets, "backlog": self.backlog.state_dict()}

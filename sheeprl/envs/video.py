@@ -18,6 +18,8 @@ _MIN_SIDE = 256  # smaller frames are enlarged by a whole factor, which players 
 
 
 class VideoWriter:
+    """Encodes an mp4 file one frame at a time."""
+
     def __init__(self, path: Path, fps: float, first_frame: np.ndarray) -> None:
         import av  # late, because importing it can freeze OpenCV's windows
 
@@ -42,7 +44,7 @@ class VideoWriter:
 
 
 class VideoRecorder:
-    """Uses `render()` where the env has it, else the image observation. After a failure it warns and stays off."""
+    """Records `render()`, or else the image observation. After a failure it warns and stays off."""
 
     def __init__(self, env: gym.Env, action_repeat: int) -> None:
         self.env = env

@@ -1,12 +1,16 @@
-"""Running an env in this process or in a worker process, behind the same calls: send, receive, close."""
+"""Running an env in this process or in a worker process, with a timeout, behind the calls send, receive and close."""
 
 import faulthandler
 import functools
 import logging
+import math
 import multiprocessing
+import signal
+import threading
+import time
 import traceback
-from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,12 +20,73 @@ from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import NotFinite
 from sheeprl.envs.process_state import ProcessState, defined_by_caller, seed_global_generators, settings_kept
 from sheeprl.envs.stepper import Stepper
-from sheeprl.envs.timeout import Deadline, EnvTimeout
 from sheeprl.errors import RunError, UserError
 from sheeprl.seeds import derive_seed
 
+_POLL_SECONDS = 0.5
+_LEAST_SECONDS = 0.5  # so that a healthy env still answers after another has used up the time
 StepperKind = Callable[[Config, int], Any]
 _MIN_SECONDS_TO_BUILD = 600
+
+
+class EnvTimeout(BaseException):
+    """An env did not answer in time. It is no Exception, which the env's own retry loop would catch."""
+
+
+class Deadline:
+    """The time after which a stopping run no longer waits for its envs. It also enforces `env.step_timeout`."""
+
+    def __init__(self) -> None:
+        self.until = math.inf
+        self._alarm_at: float | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.until < math.inf
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self.until
+
+    def set_in(self, seconds: float) -> None:
+        """Called from a signal handler. It also shortens a wait that is under way."""
+        self.until = min(self.until, time.monotonic() + seconds)
+        if self._alarm_at is not None:
+            self._set_alarm(self._alarm_at)
+
+    def wait_for(self, connection: Connection, timeout: float | None, is_alive: Callable[[], bool]) -> None:
+        """Wait for a reply. The pipe of a dead worker stays open if a child of that worker holds it too."""
+        end = time.monotonic() + (timeout or math.inf)
+        while not connection.poll(min(_POLL_SECONDS, timeout or math.inf)):
+            if not is_alive() and not connection.poll():
+                raise EOFError
+            if time.monotonic() >= min(end, self.until):
+                raise EnvTimeout
+
+    @contextmanager
+    def alarm(self, timeout: float | None) -> Iterator[None]:
+        """Interrupt an env in this process with a signal, which works only on POSIX and in the main thread."""
+        if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handler, timer = signal.signal(signal.SIGALRM, _ring), signal.getitimer(signal.ITIMER_REAL)
+        try:
+            self._set_alarm(time.monotonic() + (timeout or math.inf))
+            yield
+        finally:
+            self._alarm_at = None
+            signal.setitimer(signal.ITIMER_REAL, *timer)
+            signal.signal(signal.SIGALRM, handler)
+
+    def _set_alarm(self, at: float) -> None:
+        self._alarm_at, now = at, time.monotonic()
+        seconds = min(at - now, max(self.until - now, _LEAST_SECONDS))
+        if seconds < math.inf:
+            signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
+
+
+def _ring(*_: object) -> None:
+    raise EnvTimeout
 
 
 class EnvFailure(RunError):
@@ -67,7 +132,7 @@ class _Host:
 
 
 class Worker:
-    """Starts building its env at once. The first `receive` gives the codec."""
+    """A handle on one env, which it starts to build at once. The first `receive` gives the codec."""
 
     def __init__(self, config: Config, deadline: Deadline) -> None:
         self.step_timeout, self.deadline = config.env.step_timeout, deadline
@@ -89,7 +154,7 @@ class Worker:
         return self.receive()
 
     def hang_up(self) -> None:
-        """Let it start closing."""
+        """Tell the env to close, without waiting for it."""
 
     def close(self, grace_seconds: float = 5.0) -> None:
         raise NotImplementedError
@@ -109,7 +174,7 @@ def start_worker(config: Config, deadline: Deadline, number: int = 0, kind: Step
 
 
 def codec_of_env(config: Config, deadline: Deadline) -> Codec:
-    """Builds one env for it, and closes it again."""
+    """Build one env to learn its codec, and close it again."""
     with closing(start_worker(config, deadline)) as env:
         return env.receive()
 

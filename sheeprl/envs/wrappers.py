@@ -1,9 +1,9 @@
-"""Wrappers that lie below the codec."""
+"""Wrappers that check and adapt an env below the codec, and the state of Gymnasium's `NormalizeObservation`."""
 
 import copy
 import inspect
 import logging
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import gymnasium as gym
@@ -18,6 +18,7 @@ from sheeprl.errors import UserError
 log = logging.getLogger(__name__)
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
+Normalizers = tuple[dict[str, Any], ...]  # for each such wrapper, from the outside in
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -177,3 +178,19 @@ class ExtraObservations(gym.Wrapper):
         if self.with_reward:
             parts["reward"] = np.array([reward], np.float32)
         return parts
+
+
+def normalizers_of(env: Any) -> Normalizers:
+    found = (layer.obs_rms for layer in _normalizing_layers(env))
+    return tuple({"mean": rms.mean.copy(), "var": rms.var.copy(), "count": float(rms.count)} for rms in found)
+
+
+def restore_normalizers(env: Any, saved: Sequence[dict[str, Any]], frozen: bool = False) -> None:
+    for layer, state in zip(_normalizing_layers(env), saved, strict=False):
+        rms = layer.obs_rms
+        rms.mean, rms.var, rms.count = np.asarray(state["mean"]), np.asarray(state["var"]), state["count"]
+        layer.update_running_mean &= not frozen
+
+
+def _normalizing_layers(env: Any) -> list[Any]:
+    return [layer for layer in layers(env) if "obs_rms" in getattr(layer, "__dict__", ())]

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sheeprl.nn.factory import LayerFactory
-from sheeprl.nn.shortcuts import switch, thin_conv
+from sheeprl.nn.shortcuts import switch
+from sheeprl.nn.shortcuts.thin_conv import Double, Halve, suits_thin_conv
 
 
 class _Conv(nn.Module):
@@ -40,8 +41,8 @@ class StridedConv(_Conv):
     kernel = 4
 
     def convolve(self, x: Tensor) -> Tensor:
-        if thin_conv.suits(x, x.shape[1]):
-            return thin_conv.Halve.apply(x, self.weight)
+        if suits_thin_conv(x, x.shape[1]):
+            return Halve.apply(x, self.weight)
         return F.conv2d(x, self.weight, stride=2, padding=1)
 
 
@@ -51,8 +52,8 @@ class TransposedConv(_Conv):
     kernel = 4
 
     def convolve(self, x: Tensor) -> Tensor:
-        if thin_conv.suits(x, len(self.weight)):
-            return thin_conv.Double.apply(x, self.weight.transpose(0, 1))
+        if suits_thin_conv(x, len(self.weight)):
+            return Double.apply(x, self.weight.transpose(0, 1))
         return F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2, padding=1)
 
 

@@ -1,5 +1,12 @@
-"""Where a rank's tensors live, and in what precision they are multiplied."""
+"""The device that a rank's tensors live on, its precision, and why a GPU may be unusable."""
 
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -8,7 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sheeprl.errors import UserError
+
+log = logging.getLogger(__name__)
+
 Tensors = dict[str, Tensor]
+_INSTALL = "PyTorch's installation page has the command"
 
 
 @dataclass(frozen=True)
@@ -66,3 +78,60 @@ def product_dtype(weight: Tensor) -> torch.dtype:
     """What a matrix product with it is computed in just now."""
     kind = weight.device.type
     return torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else weight.dtype
+
+
+def choose_device(name: str, setting: str) -> torch.device:
+    """`auto` is CUDA if torch can use it, and `gpu` is another word for `cuda`."""
+    device = torch.device("cuda" if name in ("auto", "gpu") else name)
+    if device.type != "cuda" or gpu_is_usable():
+        return device
+    cause = obstacle()
+    if name != "auto":
+        none = "A Mac trains on its CPU." if sys.platform == "darwin" else "Torch finds none."
+        raise UserError(f"{setting}={name} needs a CUDA GPU. {cause or none} Use {setting}=cpu to do without.")
+    if cause:
+        log.warning(
+            "The CPU is used although there is a GPU. %s To use the CPU in silence, set %s=cpu.", cause, setting
+        )
+    return torch.device("cpu")
+
+
+def gpu_is_usable() -> bool:
+    with warnings.catch_warnings(action="ignore"):  # `obstacle` says what torch would warn of
+        if not torch.cuda.is_available():
+            return False
+        (major, minor), built = torch.cuda.get_device_capability(), re.findall(r"sm_(\d+)", _architectures())
+    return 10 * major + minor >= min(map(int, built), default=0)
+
+
+def obstacle() -> str | None:
+    """What keeps torch from an NVIDIA card, and the fix. None if there is no card, or it is hidden on purpose."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (card := _first_card()):
+        return None
+    (name, driver), build = card, f"torch {torch.__version__}"
+    if torch.version.cuda is None:
+        return f"This {build} is built without CUDA, so it cannot use the {name}. Install a CUDA build: {_INSTALL}."
+    with warnings.catch_warnings(action="ignore"):
+        driver_works = torch.cuda.is_available()
+    if driver_works:
+        return (
+            f"The {name} is older than any card that this {build} has kernels for ({_architectures()}). "
+            f"Install a build for an earlier CUDA: {_INSTALL}."
+        )
+    return (
+        f"This {build} is built for CUDA {torch.version.cuda}, and cannot reach the {name} through driver {driver}. "
+        f"Update the driver, or install a build for an earlier CUDA: {_INSTALL}."
+    )
+
+
+def _architectures() -> str:
+    return ", ".join(torch.cuda.get_arch_list())
+
+
+def _first_card() -> tuple[str, str] | None:
+    """Its name and its driver's version."""
+    if not (program := shutil.which("nvidia-smi")):
+        return None
+    query = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    found = re.match(r"(.+), ([\d.]+)", subprocess.run(query, capture_output=True, text=True).stdout)
+    return (found[1], found[2]) if found else None

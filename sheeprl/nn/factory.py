@@ -27,6 +27,8 @@ def uniform(shape: tuple[int, ...], variance: float) -> Tensor:
 
 @dataclass(frozen=True)
 class LayerFactory:
+    """Makes layers with a recipe's norm, activation and initialization."""
+
     norm: Callable[[int], nn.Module]
     activation: Callable[[], nn.Module]
     bias: bool  # in layers that a norm follows
@@ -52,7 +54,7 @@ class LayerFactory:
         return Linear(scale * self.output_weight((inputs, outputs), self.variance(inputs, outputs)), bias=True)
 
     def activate(self, units: int) -> nn.Sequential:
-        """What follows the linear layer in a block."""
+        """A norm and an activation, which follow the linear layer in a block."""
         return nn.Sequential(self.norm(units), self.activation())
 
     def blocks(self, inputs: int, units: int, count: int) -> nn.Sequential:

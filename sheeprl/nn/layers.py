@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sheeprl.nn.categorical import OneHot
 from sheeprl.nn.device import product_dtype
-from sheeprl.nn.shortcuts import kernels, lookup, norms, products, switch
-from sheeprl.nn.shortcuts.block_diagonal import by_block
-from sheeprl.nn.shortcuts.kernels import tanh
+from sheeprl.nn.distributions import OneHot
+from sheeprl.nn.shortcuts import kernels, lookup, products, switch
+from sheeprl.nn.shortcuts.kernels import packed_layer_norm, rms_norm, suits_packing, tanh
 from sheeprl.nn.shortcuts.lookup import IndexedOneHot
 from sheeprl.nn.shortcuts.tape import Tape
 
@@ -72,11 +71,11 @@ class BlockLinear(Linear):
     """
 
     def multiply(self, x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:
-        plus = None if plus is None else by_block(plus, weight)
-        return products.multiply(by_block(x, weight), weight, plus).transpose(0, 1)
+        plus = None if plus is None else _by_block(plus, weight)
+        return products.multiply(_by_block(x, weight), weight, plus).transpose(0, 1)
 
     def weight_gradient(self, inputs: list[Tensor], grad: Tensor) -> Tensor:
-        return products.weight_gradient(by_block(torch.cat(inputs), self.weight), by_block(grad, self.weight))
+        return products.weight_gradient(_by_block(torch.cat(inputs), self.weight), _by_block(grad, self.weight))
 
 
 @contextmanager
@@ -90,6 +89,11 @@ def cast_once(layers: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for layer in linear:
             layer.cast = None
+
+
+def _by_block(x: Tensor, weight: Tensor) -> Tensor:
+    """A view of [N, units] as [blocks, N, units per block]."""
+    return x.view(-1, len(weight), x.shape[-1] // len(weight)).transpose(0, 1)
 
 
 def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
@@ -119,8 +123,8 @@ class LayerNorm(Norm):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = (self.weight, self.bias) if self.tape is None else next(self.tape)
-        if norms.suits_packing(x):
-            return norms.packed_layer_norm(x, weight, bias, self.eps)
+        if suits_packing(x):
+            return packed_layer_norm(x, weight, bias, self.eps)
         return F.layer_norm(x, weight.shape, weight, bias, self.eps)
 
 
@@ -130,7 +134,7 @@ class RMSNorm(Norm):
     def forward(self, x: Tensor) -> Tensor:
         (weight,) = (self.weight,) if self.tape is None else next(self.tape)
         if x.is_cpu and switch.is_on("rms_norm") and not torch.compiler.is_compiling():
-            return norms.rms_norm(x, weight, self.eps)
+            return rms_norm(x, weight, self.eps)
         return F.rms_norm(x.float(), weight.shape, weight, self.eps)
 
 

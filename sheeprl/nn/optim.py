@@ -17,7 +17,7 @@ Parameters = dict[str, nn.Parameter]  # by the name that they are saved under
 
 
 class OptimizerStep:
-    """Trains some named groups. Each instance has its own loss scale, so one's overflow cannot rescale another."""
+    """One optimizer over named groups of parameters, with its own float16 loss scale."""
 
     def __init__(
         self,

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's rank among those that Fabric launched, with the collectives that training needs."""
+
     own: int = 0
     count: int = 1
     host_group: Any = None  # for Python values, so that sharing one never waits for a GPU

@@ -18,6 +18,8 @@ Compiler = Callable[[Any], Any]
 
 
 class Step(Generic[P, R]):
+    """Marks a function that `algo.compile` compiles."""
+
     def __init__(self, function: Callable[P, R]) -> None:
         self.function = function
         self.compiled = False

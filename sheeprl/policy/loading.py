@@ -1,4 +1,4 @@
-"""From a path to a player: for a checkpoint of ours, or of the original SheepRL."""
+"""Loading a trained agent from a checkpoint of ours or of the original SheepRL."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +16,7 @@ from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
 from sheeprl.nn.device import float32_on_cpu
 from sheeprl.policy.player import Player
-from sheeprl.runs.checkpoint import Foreign
-from sheeprl.runs.lookup import find
+from sheeprl.runs.checkpoint import Foreign, find
 
 Factory = Callable[..., Any] | None
 

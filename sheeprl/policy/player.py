@@ -1,4 +1,4 @@
-"""Networks with a memory and a random stream of their own."""
+"""Acting with trained networks, for evaluations and for `sheeprl.load`."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from sheeprl.seeds import derive_seed
 
 
 class Player:
-    """Encoded observations in, the agent's actions out."""
+    """Maps encoded observations to the agent's actions. It has its own memory and random generator."""
 
     def __init__(self, networks: DreamerNetworks, codec: Codec, device: torch.device) -> None:
         self.networks, self.codec, self.device = networks, codec, device
@@ -34,7 +34,7 @@ class Player:
     def act(
         self, observations: Arrays, is_first: np.ndarray | bool, greedy: bool, previous: np.ndarray | None = None
     ) -> np.ndarray:
-        """All have a leading axis of envs. `previous` is what they were sent, if that was not the last action."""
+        """Act for a batch of envs. `previous` is the action that they were sent, if it was not the last one chosen."""
         envs = len(next(iter(observations.values())))
         if self.actions is None:
             self.memory, is_first = self.networks.initial_memory(envs), True

@@ -20,7 +20,7 @@ _MAX_SEGMENT_BYTES = 64 * 2**20  # bounds the copy that a resume makes
 
 
 class Span(NamedTuple):
-    """Live ticks with one number of envs. A window lies within one span."""
+    """A range of live ticks with one number of envs. A window lies within one span."""
 
     first: int
     end: int
@@ -28,6 +28,8 @@ class Span(NamedTuple):
 
 
 class ReplayBuffer:
+    """Stores rows by tick and env, in files or in memory, and reads windows of them."""
+
     def __init__(self, folder: Path, layout: Layout, capacity: int, envs: int, memmap: bool) -> None:
         self.folder, self.layout, self.capacity, self.envs = folder, layout, capacity, envs
         self.record = record_type(layout)
@@ -114,7 +116,7 @@ class ReplayBuffer:
                 delete(path)
 
     def close(self) -> None:
-        """Rows that were never saved are of no more use."""
+        """Close the files, and delete those that no checkpoint names."""
         while self.segments:
             self._drop_oldest()
 

@@ -2,29 +2,13 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.replay.segments import Layout, by_key, checksum, record_type
 from sheeprl.seeds import derive_seed
-
-
-class BatchSource(Protocol):
-    """Where the training loop gets its [window, batch, ...] arrays."""
-
-    @property
-    def ready(self) -> bool: ...
-
-    def sample(self) -> dict[str, np.ndarray]: ...
-
-    def peek(self) -> dict[str, np.ndarray]:
-        """A batch that leaves training's draws as they would have been."""
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Sampler:
@@ -52,6 +36,7 @@ class Sampler:
         return self.buffer.read(windows, self.window)
 
     def peek(self) -> dict[str, np.ndarray]:
+        """A batch that leaves training's draws as they would have been."""
         return self.buffer.read(self._uniform(self.batch, derive_seed(self.seed, "peek", self.draws)), self.window)
 
     def state_dict(self) -> dict[str, Any]:
@@ -114,9 +99,7 @@ class RecordedRows:
 class MixedSampler:
     """Batches whose first `count` windows are drawn uniformly from recorded rows. `own` gives the others, if any."""
 
-    def __init__(
-        self, rows: RecordedRows, count: int, window: int, own: BatchSource | None, seed: int, rank: int
-    ) -> None:
+    def __init__(self, rows: RecordedRows, count: int, window: int, own: Sampler | None, seed: int, rank: int) -> None:
         self.rows, self.count, self.window, self.own, self.seed, self.rank = rows, count, window, own, seed, rank
         self.draws = 0
 
@@ -141,3 +124,6 @@ class MixedSampler:
         rng = np.random.default_rng(derive_seed(self.seed, stream, self.rank, self.draws))
         batch = self.rows.read(rng.integers(self.rows.rows, size=self.count), self.window)
         return {key: np.concatenate([value, own[key]], 1) for key, value in batch.items()} if own else batch
+
+
+BatchSource = Sampler | MixedSampler

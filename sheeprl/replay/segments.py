@@ -74,7 +74,7 @@ def checksum(ticks: np.ndarray, so_far: int = 0) -> int:
 
 
 class Segment:
-    """Rows go to the file by ordinary writes: a full disk then raises an error, where a map would die of SIGBUS."""
+    """One file of rows. It is written by ordinary writes, as a memory map would die of SIGBUS on a full disk."""
 
     def __init__(self, entry: Entry, folder: Path) -> None:
         self.entry, self.path, self.record = entry, folder / entry.file, entry.record
@@ -99,7 +99,7 @@ class Segment:
         self.close()
 
     def seal(self) -> None:
-        """No more rows will come."""
+        """Called when no more rows will come."""
         self.save()
 
     def close(self) -> None:
@@ -165,7 +165,7 @@ def files_of(manifest: Manifest | None) -> set[str]:
 
 
 def entries_of(manifest: Manifest, checkpoint: Path) -> list[Entry]:
-    """Refuses a manifest that could lead a read or a deletion out of the replay's folder."""
+    """Validate a manifest. Refuse one that could lead a read or a deletion out of the replay's folder."""
     refusal = f"{checkpoint} is refused, as this trainer did not write it so"
     advice = "To use its weights alone, start a new run with checkpoint.init_from."
     try:
@@ -179,7 +179,7 @@ def entries_of(manifest: Manifest, checkpoint: Path) -> list[Entry]:
 
 
 class SegmentChecker:
-    """Reads each segment once, however many checkpoints name it."""
+    """Finds damaged segments, and reads each only once however many checkpoints name it."""
 
     def __init__(self) -> None:
         self.findings: dict[tuple[Path, int, int | None], str | None] = {}

@@ -25,11 +25,13 @@ _INCIDENTAL = (
 
 @dataclass(frozen=True)
 class History:
+    """The logs of one run, read from its folder."""
+
     folder: Path
 
     @cached_property
     def config(self) -> Tree:
-        """By dotted key, with the keys that are newer than the run."""
+        """The run's config by dotted key, with defaults for the keys that are newer than the run."""
         path = self.folder / "config.yaml"
         try:
             return flatten(Config.model_validate(yaml.safe_load(path.read_text(encoding="utf-8"))).to_tree())
@@ -37,7 +39,7 @@ class History:
             raise UserError(f"{path} is not a config of this release. Leave its folder out of the plot.") from error
 
     def returns(self) -> Series:
-        """Of each training episode, by policy step. A run that learns offline has only those of its evaluations."""
+        """The return of each training episode by policy step. An offline run has those of its evaluations."""
         if self.config["data.offline"]:
             return _series(sorted(self._logged.get("Eval/return", {}).items()))
         return _series(
@@ -51,7 +53,7 @@ class History:
         return _series(sorted(self._logged[tag].items()))
 
     def convert_steps(self, steps: np.ndarray, unit: str) -> np.ndarray:
-        """To env frames, or to seconds of running, which leave out the time between a stop and its resume."""
+        """Convert steps to env frames, or to seconds of running without the pauses before each resume."""
         if unit == "time":
             logged_steps, seconds = self.scalars("Time/elapsed")
             return np.interp(steps, [0, *logged_steps], [0, *seconds], right=np.nan)

@@ -144,7 +144,7 @@ class RunLogs:
         self.curves.close("stopped" if isinstance(error, KeyboardInterrupt) else "failed" if error else "success")
 
     def add_episodes(self, policy_step: int, episodes: list[FinishedEpisode]) -> list[FinishedEpisode]:
-        """Return them as they are logged: in an env that tells of successes, silence is a failure."""
+        """Log finished episodes. Once an env has reported a success, an episode without one counts as 0."""
         self.episodes.add_columns(episodes)
         if failed := {key: 0.0 for key in SUCCESS if key in self.episodes.info_keys}:
             episodes = [episode._replace(info={**failed, **episode.info}) for episode in episodes]
@@ -171,7 +171,7 @@ class RunLogs:
         self.seconds["updating"] += seconds
 
     def take_averages(self, ranks: int) -> dict[str, float]:
-        """Of the time since the last call."""
+        """Return and reset the metrics since the last call."""
         steps, updates = self.counts.pop("steps", 0), self.counts.pop("updates", 0)
         seconds, self.seconds = self.seconds, dict.fromkeys(self.seconds, 0.0)
         values = self.episode_means.take() | self.update_means.take()
@@ -187,7 +187,7 @@ class RunLogs:
         return values
 
     def state_dict(self) -> dict[str, Any]:
-        """Flushes the logs first."""
+        """Flush the logs, and return what is needed to continue them."""
         return {
             "curves": self.curves.state_dict(),
             "episodes_bytes": self.episodes.save(),

@@ -119,13 +119,13 @@ class Checkpointer:
 
 
 def take_checkpoint(resume: Resume) -> Checkpoint:
-    """The job lets go of it, so that its memory is freed once it is restored."""
+    """Take the loaded checkpoint out of the job, so that its memory is freed once it is restored."""
     taken, resume.checkpoint = resume.checkpoint, None
     return taken or checkpoint.read(resume.path)
 
 
 def open_folder(job: Job, saved: Checkpoint | None, locks: RunLocks) -> RunFolder:
-    """A run that branches off takes its history along."""
+    """Lock the run's folder, or make a new one. A run that branches off gets a copy of its history."""
     source = job.resume and job.resume.source
     in_place = source if job.resume and job.resume.in_place else None
     folder = in_place or RunFolder(new_version(named_run(job.config)))

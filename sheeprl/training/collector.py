@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class Collector:
+    """Chooses actions, steps the envs, and appends their rows to the replay buffer."""
+
     def __init__(
         self, envs: Envs, agent: DreamerAgent, buffer: ReplayBuffer, config: Config, rank: int, device: torch.device
     ) -> None:
@@ -29,12 +31,12 @@ class Collector:
         self.chosen: Callable[[], np.ndarray] | None = None  # the next tick's actions, which may be on their way
 
     def choose_ahead(self) -> None:
-        """Before updates. The next tick then has no need to wait for them, and its envs step while they run."""
+        """Choose the next actions before the updates, so that the envs can step while the device trains."""
         if self.overlaps and self.envs.row is not None:
             self.chosen = self.chosen or self._choose(self.envs.row)
 
     def tick(self, policy_step: int, randomly: bool) -> list[FinishedEpisode]:
-        """`policy_step` is the count after this tick."""
+        """Step every env once. `policy_step` is the count after this tick."""
         rows, finished = self.envs.step(self._actions(policy_step, randomly), policy_step)
         for row in rows:
             self.buffer.append(row)

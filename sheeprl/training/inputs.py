@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from sheeprl.config.schema import Config
 from sheeprl.data.encoding import encoded
 from sheeprl.data.episode import Source
-from sheeprl.data.inferring import no_episodes, spaces_of
-from sheeprl.data.sources import open_source
-from sheeprl.envs.base import Envs, NoEnvs
+from sheeprl.data.sources import no_episodes, open_source, spaces_of
+from sheeprl.envs.base import Envs
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool import EnvPool
-from sheeprl.envs.timeout import Deadline
 from sheeprl.envs.vector import VectorEnvs
-from sheeprl.envs.workers import codec_of_env
+from sheeprl.envs.workers import Deadline, codec_of_env
 from sheeprl.errors import Interrupted, UserError
 from sheeprl.replay.sampler import RecordedRows
 from sheeprl.runs.checkpoint import Checkpoint
@@ -45,9 +43,9 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
     if not config.data.offline:
         envs = open_envs(config, rank, signals.deadline)
     elif config.env.exists:
-        envs = NoEnvs(codec_of_env(config, signals.deadline))
+        envs = Envs(codec_of_env(config, signals.deadline))
     else:
-        envs = NoEnvs(Codec.from_dict(saved["codec"]) if saved else _codec_of_data(sources, config))
+        envs = Envs(Codec.from_dict(saved["codec"]) if saved else _codec_of_data(sources, config))
     cleanup.push(lambda kind, *_: envs.close(grace_seconds=0 if kind is KeyboardInterrupt else 5))
     if saved:  # with the dtypes of its rows, and its normalizers
         envs.codec.require_same(Codec.from_dict(saved["codec"]))

@@ -37,12 +37,11 @@ from sheeprl.nn.ranks import Ranks
 from sheeprl.reporting.display import Display
 from sheeprl.runs.folder import RunFolder, RunLocks
 from sheeprl.text import printable
-from sheeprl.training.callbacks import FunctionCallback, OnLog, build_callbacks
-from sheeprl.training.devices import Devices
 from sheeprl.training.local_ranks import other_local_ranks
-from sheeprl.training.machine import torch_settings, usable_cores
+from sheeprl.training.machine import Devices, torch_settings, usable_cores
 from sheeprl.training.rank import RankRunner
 from sheeprl.training.setup.job import Job
+from sheeprl.training.trainer import FunctionCallback, OnLog, build_callbacks
 
 _RANK_TIMEOUT = timedelta(days=1)  # the other ranks wait while the first one evaluates
 _NO_ROOM = {errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)}

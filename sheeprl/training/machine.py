@@ -1,14 +1,16 @@
-"""What this machine has, and torch's global settings for the length of a run."""
+"""The devices, cores and memory that a run gets on this machine, and torch's settings for its length."""
 
 import ctypes
+import logging
 import math
 import os
 import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 import torch
@@ -18,13 +20,17 @@ from sheeprl import scoped
 from sheeprl.config.schema import Config
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
-from sheeprl.nn import gpu
-from sheeprl.nn.device import float32_on_cpu
+from sheeprl.nn.device import choose_device, float32_on_cpu, gpu_is_usable
 from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.reporting.summary import Resources
+from sheeprl.training.setup.job import Job
+
+log = logging.getLogger(__name__)
 
 _WORK_PER_THREAD = 150_000_000  # with less, threads wait for each other longer than they save
 _WORK_PER_PIXEL_VALUE = 50  # a convolution uses each of its few weights many times
+_BYTES_PER_ENV_PROCESS = 20_000_000  # at least
+_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 def usable_cores() -> int:
@@ -68,13 +74,13 @@ def resources(
         replay_bytes=min(config.buffer.size, config.algo.total_steps) * buffer.record.itemsize,
         free_disk=shutil.disk_usage(folder).free + held,
         free_memory=psutil.virtual_memory().available + (0 if config.buffer.memmap else held),
-        unused_gpu=device.type == "cpu" and gpu.is_usable(),
+        unused_gpu=device.type == "cpu" and gpu_is_usable(),
     )
 
 
 @contextmanager
 def torch_settings(config: Config, cores: int) -> Iterator[None]:
-    """`cores` is this rank's share of the machine's."""
+    """Apply the config's torch settings for the block. `cores` is this rank's share of the machine's."""
     exact, cudnn = config.torch_use_deterministic_algorithms, torch.backends.cudnn
     with ExitStack() as undo:
         for context in (float32_on_cpu(), torch.inference_mode(False), torch.enable_grad()):
@@ -132,3 +138,77 @@ def _keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The `fabric` section, resolved for this machine."""
+
+    kind: str
+    selection: int | list[int]
+    count: int  # on each machine
+    ranks: int  # in all
+    dtype: torch.dtype
+    distributed: bool  # whether there is a process group
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        fabric = config.fabric
+        kind = choose_device(fabric.accelerator, "fabric.accelerator").type
+        gpus = torch.cuda.device_count() if kind == "cuda" else 0
+        asked = max(gpus, 1) if fabric.devices == "auto" else fabric.devices
+        indices = range(asked) if isinstance(asked, int) else sorted(asked)
+        if kind == "cuda" and indices[-1] >= gpus:
+            raise UserError(f"fabric.devices={fabric.devices} asks for more than this machine's {gpus} GPUs. Lower it.")
+        selection = list(indices if isinstance(asked, int) else asked) if kind == "cuda" else len(indices)
+        ranks = len(indices) * fabric.num_nodes
+        return cls(
+            kind, selection, len(indices), ranks, _dtype(fabric.precision, kind), ranks > 1 or fabric.strategy == "ddp"
+        )
+
+    @property
+    def first(self) -> torch.device:
+        return torch.device("cuda", self.selection[0]) if isinstance(self.selection, list) else torch.device("cpu")
+
+    def check(self, job: Job) -> None:
+        """Refuse a config that does not fit this machine or its launcher."""
+        config, envs = job.config, job.config.env.num_envs * self.ranks
+        started = int(os.environ.get("WORLD_SIZE", self.ranks)) if "LOCAL_RANK" in os.environ else self.ranks
+        if started != self.ranks:
+            per_node = int(os.environ.get("LOCAL_WORLD_SIZE", started))
+            raise UserError(
+                f"{started} processes were started, as by torchrun, but the config has {self.ranks} rank(s). "
+                f"Set fabric.devices={per_node} fabric.num_nodes={started // per_node}."
+            )
+        if not config.env.sync_env and not config.env.vectorized:
+            require_memory(
+                self.count * config.env.num_envs * _BYTES_PER_ENV_PROCESS, torch.device("cpu"), "env.num_envs"
+            )
+        if config.buffer.size < envs * config.algo.window:
+            raise UserError(
+                f"buffer.size={config.buffer.size} cannot hold one window of {config.algo.window} rows for each of "
+                f"{envs} envs. Raise it to at least {envs * config.algo.window}."
+            )
+        if config.algo.train_between_episodes and self.ranks > 1:
+            raise UserError(
+                "algo.train_between_episodes needs a single rank, as ranks update together. Set fabric.devices=1."
+            )
+        if job.resume and job.resume.ranks != self.ranks:
+            raise UserError(
+                f"The checkpoint holds the envs and replay of {job.resume.ranks} rank(s), not {self.ranks}. Make "
+                f"fabric.devices x fabric.num_nodes = {job.resume.ranks}, or start a new run from its weights with "
+                f"exp=... checkpoint.init_from={job.resume.path}"
+            )
+
+
+def _dtype(precision: str, kind: str) -> torch.dtype:
+    if precision == "auto":
+        return (
+            torch.bfloat16
+            if kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            else torch.float32
+        )
+    if precision == "16-mixed" and kind == "cpu":
+        log.warning("fabric.precision=16-mixed is for GPUs; the CPU uses bf16-mixed.")
+        return torch.bfloat16
+    return _DTYPES[precision]

@@ -24,20 +24,18 @@ from sheeprl.reporting.display import Display
 from sheeprl.reporting.loggers import check_logger
 from sheeprl.reporting.metrics import Aggregators, RunLogs
 from sheeprl.reporting.summary import advice, summary
-from sheeprl.runs.checkpoint import Checkpoint
+from sheeprl.runs.checkpoint import Checkpoint, Found
 from sheeprl.runs.folder import RunFolder, RunLocks
-from sheeprl.runs.lookup import Found
 from sheeprl.training import machine, transfer
-from sheeprl.training.callbacks import FunctionCallback
 from sheeprl.training.checkpointer import Checkpointer, Stateful, open_folder, take_checkpoint
 from sheeprl.training.collector import Collector
 from sheeprl.training.graphs import compile_agent, use_graph
 from sheeprl.training.inputs import Inputs, open_inputs
 from sheeprl.training.reporter import Reporter
-from sheeprl.training.schedule import Pace, Schedule
+from sheeprl.training.schedule import Schedule
 from sheeprl.training.setup.job import Job, Resume
 from sheeprl.training.signals import StopSignals
-from sheeprl.training.trainer import SkippedUpdates, StopRequested, Trainer
+from sheeprl.training.trainer import FunctionCallback, SkippedUpdates, StopRequested, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +99,10 @@ class RankRunner:
         config, algo = self.job.config, self.job.config.algo
         recorded = config.data.windows_of(algo.per_rank_batch_size)
         imagined = algo.per_rank_batch_size * algo.window * algo.horizon * (algo.actor.dense_units + algo.critic.bins)
-        machine.require_memory(4 * imagined, self.device.torch_device, "algo.per_rank_batch_size or algo.dense_units")
+        widest = max(algo.dense_units, algo.world_model.recurrent_model.recurrent_state_size // 8)
+        machine.require_memory(
+            4 * (imagined + widest**2), self.device.torch_device, "algo.per_rank_batch_size or algo.dense_units"
+        )
         agent = DreamerAgent(algo, codec, self.device, self.ranks, config.seed, recorded)
         machine.require_memory(_BYTES_PER_WEIGHT * agent.parameter_count, self.device.torch_device, "the model's sizes")
         spare_core = machine.fit_threads(config, codec, agent.parameter_count)
@@ -127,7 +128,7 @@ class RankRunner:
         recorded = config.data.windows_of(algo.per_rank_batch_size)
         own = Sampler(buffer, algo.per_rank_batch_size - recorded, algo.window, stride, config.seed, ranks.own)
         collector = Collector(envs, agent, buffer, config, ranks.own, device)
-        schedule, skipped = Schedule(Pace.of(config, ranks.count)), SkippedUpdates(device)
+        schedule, skipped = Schedule(config, ranks.count), SkippedUpdates(device)
         parts: dict[str, Stateful] = {"sampler": own, "health": skipped}
         batches: BatchSource = own
         if inputs.recorded:

@@ -10,14 +10,14 @@ import torch
 
 from sheeprl.envs.base import Envs, FinishedEpisode
 from sheeprl.envs.workers import EnvFailure
-from sheeprl.evaluation.episodes import Results, play
+from sheeprl.evaluation import Results, play
 from sheeprl.nn.device import Tensors
 from sheeprl.policy import Player
 from sheeprl.replay.sampler import BatchSource
-from sheeprl.reporting.diagnostics import Diagnostics
 from sheeprl.reporting.display import Display
 from sheeprl.reporting.dreams import longest_episode, save_dream
 from sheeprl.reporting.metrics import RunLogs
+from sheeprl.reporting.summary import Diagnostics
 from sheeprl.runs.folder import RunFolder, new_version
 from sheeprl.seeds import derive_seed
 from sheeprl.text import figure
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
+    """Runs the evaluations, and writes the logs and dreams, when the schedule says that they are due."""
+
     def __init__(
         self,
         job: Job,
@@ -88,7 +90,7 @@ class Reporter:
             self._dream(batches)
         if schedule.due("log", config.metric.log_every) or last:
             schedule.mark_done("log")
-            values |= self.logs.take_averages(schedule.pace.ranks)
+            values |= self.logs.take_averages(schedule.ranks)
             for warning in self.diagnostics.warnings(values, schedule.policy_step, schedule.updates):
                 log.warning("%s", warning)
         if values:
@@ -96,7 +98,7 @@ class Reporter:
         return values
 
     def test(self) -> None:
-        """The final score, on other episodes than those which may have stopped the run."""
+        """Play the final test, on other episodes than those which may have stopped the run."""
         if not self.evaluation.env.exists:
             return
         config, folder = self.config, new_version(self.folder.path / "evaluation")

@@ -4,14 +4,14 @@ import signal
 import threading
 from typing import Any, Self
 
-from sheeprl.envs.timeout import Deadline
+from sheeprl.envs.workers import Deadline
 from sheeprl.processes import STOP_SIGNALS, OwnHandler
 
 SECONDS_TO_WAIT_FOR_AN_ENV = 10  # of the 30 that schedulers give before they kill
 
 
 class StopSignals:
-    """A second Ctrl-C raises KeyboardInterrupt at once. Outside the main thread Python allows no handlers."""
+    """Handles the stop signals inside its block, in the main thread. A second Ctrl-C raises at once."""
 
     def __init__(self) -> None:
         self.received: int | None = None

@@ -1,26 +1,27 @@
-"""The training loop: collect, update, report, save."""
+"""The training loop: collect, update, report, save. It also calls the hooks of Fabric's callbacks."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.fabric import Fabric
 from torch import Tensor
 
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.config.schema import Config
+from sheeprl.config.targets import instantiate
 from sheeprl.envs.base import FinishedEpisode
 from sheeprl.envs.info import label
-from sheeprl.errors import Interrupted, RunError
+from sheeprl.errors import Interrupted, RunError, UserError
 from sheeprl.nn.device import fetch
 from sheeprl.nn.ranks import Ranks
 from sheeprl.replay.sampler import BatchSource
 from sheeprl.reporting.display import Display
-from sheeprl.training.callbacks import FunctionCallback
 from sheeprl.training.checkpointer import Checkpointer
 from sheeprl.training.collector import Collector
 from sheeprl.training.reporter import Reporter
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 MAX_SKIPS_IN_A_ROW = 100  # far more than a float16 loss scale needs to settle
 _UPDATES_BETWEEN_CHECKS = 50  # within a burst; also how far the host gets ahead of the device
+OnLog = Callable[[int, dict[str, float]], object]
+HOOKS = ("on_train_start", "on_log", "on_evaluation", "on_checkpoint", "on_train_end")
 
 
 class StopRequested(Exception):
@@ -51,7 +54,7 @@ class Trainer:
     skipped: "SkippedUpdates"
     checkpointer: Checkpointer
     reporter: Reporter | None  # on the first rank
-    callback: FunctionCallback
+    callback: "FunctionCallback"
     signals: StopSignals
     display: Display
 
@@ -214,3 +217,22 @@ class SkippedUpdates:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.counts[0] = state["skipped"]
+
+
+class FunctionCallback:
+    """Calls a function at each log. The function stops the run by returning False."""
+
+    def __init__(self, function: OnLog | None) -> None:
+        self.function, self.asked_to_stop = function, False
+
+    def on_log(self, step: int, metrics: dict[str, float]) -> None:
+        answer = self.function(step, dict(metrics)) if self.function else None
+        self.asked_to_stop |= answer is False or answer is np.False_
+
+
+def build_callbacks(config: Config) -> list[Any]:
+    callbacks = [instantiate(tree, f"fabric.callbacks.{n}") for n, tree in enumerate(config.fabric.callbacks)]
+    for callback in callbacks:
+        if not any(hasattr(callback, hook) for hook in HOOKS):
+            raise UserError(f"{type(callback).__name__} in fabric.callbacks has none of the hooks {', '.join(HOOKS)}.")
+    return callbacks

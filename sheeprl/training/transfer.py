@@ -13,9 +13,8 @@ from sheeprl.nn.device import Tensors
 from sheeprl.original import importing
 from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.replay.segments import entries_of
-from sheeprl.runs.checkpoint import Foreign
+from sheeprl.runs.checkpoint import Foreign, Found, find
 from sheeprl.runs.folder import RunFolder
-from sheeprl.runs.lookup import Found, find
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _WITHOUT = "Or go on without it: buffer.load_from_exploration=False."
 
 
 def start_from(path: str, parts: Sequence[str] | None, networks: DreamerNetworks, codec: Codec) -> None:
-    """A part is the start of some weights' names, such as `world_model` or `world_model.encoder`."""
+    """Load another run's weights. Each of `parts` is a prefix of names, such as `world_model.encoder`."""
     file, theirs, is_originals = _weights(path, codec)
     ours = networks.weights()
     for part in parts or []:
@@ -66,13 +65,13 @@ def _within(name: str, part: str) -> bool:
 
 
 def _parts_of(name: str) -> list[str]:
-    """Its network, and within the world model its piece."""
+    """The network that a weight belongs to, and within the world model also its module."""
     network, piece, *_ = name.removeprefix("slow_").split(".")
     return [network, f"{network}.{piece}"] if network == "world_model" else [network]
 
 
 def explored_run(config: Config, codec: Codec, ranks: int) -> Found | None:
-    """Its checkpoint, once that is known to hold all that is asked of it."""
+    """Find the checkpoint to fine-tune, and check that it fits this run."""
     if not config.checkpoint.exploration_ckpt_path:
         return None
     found = find(config.checkpoint.exploration_ckpt_path)

@@ -1,5 +1,6 @@
 """The update as a GPU needs it, checked without one; and on one, where there is one."""
 
+import sys
 from collections import Counter
 from contextlib import nullcontext
 
@@ -20,6 +21,12 @@ from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
 EVERYTHING = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR, action_mask=MultiBinary(5))
+
+
+@pytest.fixture(autouse=True)
+def fused_adam_on_meta(monkeypatch):
+    """Torch has the kernel, but lists no such device for it."""
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
 
 
 class Operators(TorchDispatchMode):

@@ -8,12 +8,12 @@ import pytest
 import yaml
 from gymnasium.spaces import Dict
 
-from sheeprl.config.original_keys import ONE_VALUE, REPLACED, WITHOUT_EFFECT
 from sheeprl.config.overrides import TEXT_KEYS
 from sheeprl.config.presets import BUILT_IN, Presets
 from sheeprl.config.resume import rules
 from sheeprl.config.section import Section
 from sheeprl.config.tree import flatten
+from sheeprl.config.validation import ONE_VALUE, REPLACED, WITHOUT_EFFECT
 from sheeprl.errors import UserError
 from sheeprl.reporting.display import Display
 from sheeprl.runs.folder import RunLocks
@@ -31,7 +31,6 @@ FOR_DATA_OR_EXPLORING = (
     "algo.player.",
     "algo.critics_",
     "algo.intrinsic_",
-    "algo.loss_scales.cloning",
 )
 NOT_READ_BY_A_PLAIN_RUN = {
     "trust",

@@ -9,8 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import sheeprl
-from sheeprl.data.inferring import spaces_of
-from sheeprl.data.sources import open_source
+from sheeprl.data.sources import open_source, spaces_of
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
 from tests.support import tiny

@@ -6,7 +6,7 @@ import pytest
 
 from sheeprl.envs import rows
 from sheeprl.envs.pool import EnvPool
-from sheeprl.envs.timeout import Deadline
+from sheeprl.envs.workers import Deadline
 from tests.support import tiny
 
 

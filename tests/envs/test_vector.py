@@ -12,8 +12,9 @@ import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import sheeprl
-from sheeprl.envs import backlog, rows
-from sheeprl.envs.timeout import Deadline
+from sheeprl.envs import rows
+from sheeprl.envs import vector as backlog
+from sheeprl.envs.workers import Deadline
 from sheeprl.training.inputs import open_envs
 from tests.support import tiny
 from tests.support.envs import SPACES, Counter, Faulty, HighestLegal, OfSpaces

@@ -3,9 +3,8 @@ import math
 import pytest
 import torch
 
-from sheeprl.nn.categorical import draw, mixed_softmax
+from sheeprl.nn.distributions import RawTwoHot, TwoHot, draw, mixed_softmax, symexp, symlog
 from sheeprl.nn.factory import cut_normal, uniform
-from sheeprl.nn.two_hot import RawTwoHot, TwoHot, symexp, symlog
 
 
 def test_draws_follow_the_probabilities_and_never_hit_a_zero():

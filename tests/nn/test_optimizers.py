@@ -86,22 +86,6 @@ def test_a_gradient_that_is_not_finite_changes_no_weight_moment_or_percentile(re
     assert agent.train_on(batch)["Grads/skipped"] == 0
 
 
-@pytest.mark.parametrize("name", ["adam", "adamw"])
-def test_our_adam_takes_the_steps_of_torchs_and_its_state(name):
-    """One more setting gets torch's own class."""
-    chosen = [f"optim@algo.critic.optimizer={name}", "algo.critic.optimizer.weight_decay=0.3"]
-    (ours, batch), (stock, _) = (
-        tiny.agent_and_batch(*chosen, *more) for more in ([], ["algo.critic.optimizer.amsgrad=False"])
-    )
-    kinds = [type(agent.optimizers.steps["critic"].optimizer).__module__ for agent in (ours, stock)]
-    assert kinds == ["sheeprl.nn.adam", f"torch.optim.{name}"]
-    stock.update(batch)
-    ours.load_state_dict(copy.deepcopy(stock.state_dict()))
-    for agent in (ours, stock) * 2:
-        agent.train_on(batch)
-    torch.testing.assert_close(ours.state_dict(), stock.state_dict(), rtol=0, atol=0)
-
-
 OPTIMIZERS = [name for name, kind in vars(torch.optim).items() if isinstance(kind, type) and name != "Optimizer"]
 
 

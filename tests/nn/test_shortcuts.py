@@ -6,13 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sheeprl.algos.dreamer_v3.recipes import Recipe2023, Recipe2025
-from sheeprl.algos.dreamer_v3.rssm import BlockCore, StateSize
-from sheeprl.nn import categorical
+from sheeprl.algos.dreamer_v3.recipes import Recipe2023
+from sheeprl.nn import distributions as categorical
 from sheeprl.nn import layers as nn_layers
 from sheeprl.nn.conv import StridedConv, TransposedConv
 from sheeprl.nn.layers import LayerNorm, RMSNorm
-from sheeprl.nn.shortcuts import block_diagonal, kernels, products, slices, switch
+from sheeprl.nn.shortcuts import kernels, slices, switch
 from tests.support import tiny
 
 
@@ -54,11 +53,6 @@ def test_softmax_over_a_few_classes():
     assert_same(kernels.softmax, lambda x: x.softmax(-1), (512, 8, 4))
 
 
-def test_a_linear_layer_with_a_few_outputs():
-    layer = Recipe2023.base_layers.output(64, 3)
-    assert_same(layer, lambda x: x @ layer.weight + layer.bias, (256, 64))
-
-
 def test_the_gates_and_the_restart_of_a_gru():
     keep = (torch.arange(128) % 3 > 0).float().view(-1, 1, 1)
 
@@ -71,20 +65,6 @@ def test_the_gates_and_the_restart_of_a_gru():
         return nn_layers.gate(nn_layers.restarted(x[..., :8], keep, x[..., 8:16]), x[..., 16:])
 
     assert_same(ours, stock, (128, 4, 40))
-
-
-@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
-def test_the_block_core_on_many_rows(onednn, monkeypatch):
-    monkeypatch.setattr(products, "pays_for", lambda x, weight: onednn and switch.is_on("onednn"))
-    core = BlockCore(Recipe2025.base_layers, StateSize(128, 4, 4), actions=2, units=16, blocks=4)
-    for weight in core.parameters():
-        torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(weight.numel()))
-    inputs = torch.randn(512, 160, generator=torch.Generator().manual_seed(0)).split([128, 16, 16], -1)
-    with switch.turned_off():
-        stock = core(*inputs)
-    with torch.no_grad():
-        assert block_diagonal.pays_for(inputs[0])
-        torch.testing.assert_close(core(*inputs), stock)
 
 
 def test_log_probabilities_of_a_few_classes_one_of_them_twice():

@@ -1,6 +1,6 @@
 import pytest
 
-from sheeprl.reporting import diagnostics as signs
+from sheeprl.reporting import summary as signs
 from tests.support import tiny
 
 

@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Dict, Discrete
 
 from sheeprl.nn.device import Device
-from sheeprl.nn.two_hot import RawTwoHot
+from sheeprl.nn.distributions import RawTwoHot
 from sheeprl.reporting.display import Status
 from sheeprl.training.graphs import compile_agent
 from tests.support import tiny

@@ -32,7 +32,9 @@ def invalidated(update):
 
 def graphed_and_plain(capture, tolerance, *overrides, **options):
     (plain, batch), (graphed, _) = (tiny.agent_and_batch(*overrides, **options) for _ in range(2))
-    graphed.capture_update(partial(GraphedUpdate, capture=partial(capture, graphed), tolerance=tolerance))
+    graphed.update_step = GraphedUpdate(
+        graphed.update, graphed.changing_tensors(), partial(capture, graphed), tolerance
+    )
     return graphed, plain, batch
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from sheeprl.evaluation.episodes import Results
+from sheeprl.evaluation import Results
 from sheeprl.reporting.history import History
 from sheeprl.training import reporter
-from sheeprl.training.schedule import Pace, Ratio, Schedule
+from sheeprl.training.schedule import Ratio, Schedule
 from tests.support import tiny
 
 TAGS = shlex.split(
@@ -43,7 +43,7 @@ def test_ratio_grants_the_exact_count_at_every_step_and_across_a_resume(ratio):
     ],
 )
 def test_a_run_makes_the_updates_that_it_plans(overrides, updates):
-    assert Schedule(Pace.of(tiny.config(*overrides), ranks=1)).planned_updates(has_window=False) == updates
+    assert Schedule(tiny.config(*overrides), ranks=1).planned_updates(has_window=False) == updates
     assert tiny.last_checkpoint(tiny.train(*overrides))["updates"] == updates
 
 
@@ -125,7 +125,7 @@ def test_an_env_is_never_sent_nan(monkeypatch, capsys):
     assert tiny.last_checkpoint(run)["ranks"][0]["health"]["skipped"] == 0
 
 
-@pytest.mark.parametrize("allocate", [lambda: torch.empty(2**50), lambda: np.empty(2**50)])
+@pytest.mark.parametrize("allocate", [lambda: bytearray(2**60), lambda: np.empty(2**50)])
 def test_running_out_of_memory_names_what_to_lower(allocate, before_update, command):
     before_update(lambda *_: allocate())
     ended = command(*tiny.arguments())

@@ -14,8 +14,9 @@ from benchmarks import gpu_check
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool import EnvPool
-from sheeprl.nn import gpu
-from sheeprl.training import collector, launch, skipped, spinning
+from sheeprl.nn import device as gpu
+from sheeprl.training import collector, launch
+from sheeprl.training import trainer as skipped
 from sheeprl.training.machine import fit_threads, torch_settings
 from tests.support import tiny
 
@@ -142,7 +143,7 @@ def test_a_gpu_that_torch_cannot_use_is_named_with_the_cause(cuda, driver_works,
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert gpu.choose_device("auto", "key") == tiny.CPU and not caplog.text
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 9))
-    assert gpu.is_usable() == driver_works
+    assert gpu.gpu_is_usable() == driver_works
 
 
 def test_the_gpu_check_fails_without_a_gpu(monkeypatch):

@@ -17,7 +17,11 @@ from tests.support import tiny, witness
 from tests.support.commands import RUN, assert_all_exit
 from tests.support.episodes import random_episodes, save
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("recording_on"),
+    pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device"),
+]
 
 PLACE = ["root_dir=.", "run_name=run"]
 # This optimizer leaves each rank's weights in a file as it steps.

@@ -15,6 +15,7 @@ from sheeprl.runs.folder import RunFolder
 from tests.support import tiny
 from tests.support.tiny import contents
 
+pytestmark = pytest.mark.usefixtures("recording_on")
 BURSTS = ["algo.replay_ratio=1.5", "buffer.size=24"]  # three updates a tick, in a buffer that wraps
 slow = pytest.mark.slow
 

@@ -12,7 +12,7 @@ from sheeprl.algos.dreamer_v3.normalization import RunningStatistic
 from sheeprl.algos.dreamer_v3.rssm import State, StateSize
 from sheeprl.config.algo import ActorConfig
 from sheeprl.envs.codec.actions import ActionCodec
-from sheeprl.nn.categorical import Choices, categorical_entropy, draw
+from sheeprl.nn.distributions import Choices, categorical_entropy, draw
 from sheeprl.nn.factory import LayerFactory
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -20,7 +20,7 @@ _BINS = 4
 
 
 class Decision(NamedTuple):
-    """What the actor's loss needs of one draw."""
+    """A sampled action with the outputs that it was drawn from, which the actor's loss needs."""
 
     output: Tensor  # [N, classes + 2 x continuous]: logits, means, spreads
     legal: Tensor  # [N, classes], or [N, 0] for an env without a mask
@@ -28,7 +28,7 @@ class Decision(NamedTuple):
 
 
 class Actor(Head):
-    """A continuous action is a normal draw about a bounded mean, scaled back into bounds."""
+    """The policy. A continuous action is a normal draw around a bounded mean, scaled back into bounds."""
 
     def __init__(
         self, layers: LayerFactory, size: StateSize, config: ActorConfig, actions: ActionCodec, scale: float
@@ -45,7 +45,7 @@ class Actor(Head):
     def decide(
         self, state: State, legal: Tensor | None, noise: Tensor | None, differentiable: bool = False
     ) -> tuple[Tensor, Decision]:
-        """An action, and its record. Without noise it is the most likely one."""
+        """Sample an action, or without noise take the most likely one."""
         output, choices = self(state.detach()), self.choices
         source = output if differentiable else output.detach()
         samples, actions = [], []
@@ -76,7 +76,7 @@ class Actor(Head):
         return log_prob, entropy
 
     def error(self, state: State, legal: Tensor | None, action: Tensor) -> Tensor:
-        """[N]: how far it is from taking these actions. Cross entropy for choices, and squared error for numbers."""
+        """The [N] errors of imitating these actions: cross entropy for choices, and squared error for numbers."""
         output, choices = self(state.detach()), self.choices
         mean, _ = self.normal(*output[:, choices.classes :].tensor_split(2, -1))
         error = (self.bounded(mean) - action[:, choices.classes :]).square().sum(-1)
@@ -85,7 +85,7 @@ class Actor(Head):
         return error - choices.log_prob(choices.probabilities(output, self.config.unimix, legal), action)
 
     def entropy_share(self, entropy: Tensor, legal: Tensor) -> Tensor:
-        """A mean entropy over a uniform policy's. A continuous action counts as a choice among a few equal bins."""
+        """A mean entropy divided by a uniform policy's. A continuous action counts as a choice among a few bins."""
         choices = self.choices.allowed(legal if legal.shape[1] else None).sum(-1).log().sum(-1).mean()
         most = choices + self.continuous * math.log(_BINS)
         return (entropy + self.continuous * math.log(_BINS / 2)) / (most + 1e-6)
@@ -124,6 +124,8 @@ class SquashedActor(Actor):
 
 
 class EntropyBonus(RunningStatistic):
+    """The weight of the actor's entropy bonus: constant, or steered toward a target entropy."""
+
     updates: Tensor
 
     def __init__(self, config: ActorConfig) -> None:

@@ -49,7 +49,7 @@ def percentile(ordered: Tensor, share: float) -> Tensor:
 
 
 class ReturnNormalizer(RunningStatistic):
-    """Running means of a low and a high percentile of the returns."""
+    """Tracks a low and a high percentile of the returns. Advantages are divided by their distance."""
 
     bounds: Tensor
 
@@ -68,13 +68,15 @@ class ReturnNormalizer(RunningStatistic):
 
 
 class Prediction(NamedTuple):
+    """What the critic and the reward head predict along a rollout."""
+
     logits: Tensor  # [H x N, bins]
     values: Tensor  # [H + 1, N]
     rewards: Tensor  # [H, N]
 
 
 class Estimate(NamedTuple):
-    """Of H steps from each of N states. All but the logits are [H, N]."""
+    """A critic's lambda returns for H steps from each of N states. All but the logits are [H, N]."""
 
     logits: Tensor
     values: Tensor
@@ -84,7 +86,10 @@ class Estimate(NamedTuple):
 
 
 class Critic(nn.Module):
-    """With its slow copy, and the running range of its returns. `share` weighs its advantage among its actor's."""
+    """Predicts the return of one reward. It has a slow copy as a regularizer, and the running range of its returns.
+
+    `share` is the weight of its advantage among its actor's critics.
+    """
 
     def __init__(self, critic: ScalarHead, reward: Reward, config: AlgoConfig, share: float = 1.0) -> None:
         super().__init__()
@@ -94,7 +99,7 @@ class Critic(nn.Module):
         self.error = Step(self._error)
 
     def predict(self, states: list[State], actions: Sequence[Tensor], differentiable: bool) -> Prediction:
-        """One pass of the critic serves its own loss, the returns and the actor's baseline."""
+        """Predict values and rewards. One pass of the critic serves its loss, the returns and the baseline."""
         critic = self.critic
         logits = over_steps(critic, states[:-1], self.config.critic.bins)
         with torch.set_grad_enabled(differentiable):
@@ -117,7 +122,7 @@ class Critic(nn.Module):
         return self.error(estimate.logits, estimate.returns, estimate.slow_values, weights)
 
     def replay_loss(self, observed: Observed, estimate: Estimate) -> Tensor:
-        """On the batch's real rewards, bootstrapped from each row's imagined return."""
+        """The loss on the batch's real rewards, bootstrapped from each row's imagined return."""
         bootstrap = estimate.returns[0].detach().view_as(observed.batch["reward"])
         returns, counts = replay_returns(observed.batch, bootstrap, self.config.gamma, self.config.lmbda)
         rows = slice(returns.numel())
@@ -129,6 +134,6 @@ class Critic(nn.Module):
         torch_internals.lerp_each_(slow, fast, self.config.critic.tau)
 
     def _error(self, logits: Tensor, returns: Tensor, slow_values: Tensor, weights: Tensor) -> Tensor:
-        """Toward the returns, and toward the slow critic as a regulariser."""
+        """Two-hot cross entropy toward the returns, and toward the slow critic's values."""
         targets = torch.stack([returns.flatten(), slow_values.flatten()], -1)
         return (weights.flatten() * self.critic.loss(logits, targets)).mean()

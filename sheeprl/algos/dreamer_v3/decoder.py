@@ -45,7 +45,7 @@ class CenteredSigmoid(nn.Module):
 
 
 class ImageDecoder(nn.Module):
-    """`channels` run from the smallest feature map up. `before` and `after` surround the convolutions."""
+    """Upsampling convolutions from the state to an image. `channels` run from the smallest feature map up."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class ImageDecoder(nn.Module):
 
 
 class VectorDecoder(Head):
-    """Predicts those of the joined `fields` whose keys are `decoded`."""
+    """An MLP from the state to those vector `fields` whose keys are `decoded`."""
 
     columns: Tensor
 
@@ -111,6 +111,8 @@ class VectorDecoder(Head):
 
 
 class Decoder(nn.Module):
+    """Reconstructs the images and the vectors of an observation."""
+
     def __init__(self, image: ImageDecoder | None, vector: VectorDecoder | None, image_weight: float) -> None:
         super().__init__()
         self.image, self.vector, self.image_weight = image, vector, image_weight

@@ -42,6 +42,8 @@ def conv_blocks(layers: LayerFactory, conv: MakeConv, channels: Sequence[int]) -
 
 
 class ImageEncoder(nn.Module):
+    """Downsampling convolutions from the images to a flat embedding."""
+
     def __init__(
         self, layers: LayerFactory, fields: Sequence[ImageField], conv: MakeConv, channels: Sequence[int]
     ) -> None:
@@ -60,6 +62,8 @@ class ImageEncoder(nn.Module):
 
 
 class Encoder(nn.Module):
+    """Concatenates the embeddings of the images and of the vectors."""
+
     def __init__(self, layers: LayerFactory, inputs: int, shape: Network, image: Any) -> None:
         """`image` is a module from rows to [N, image.size], or None."""
         super().__init__()

@@ -19,7 +19,7 @@ from sheeprl.nn.steps import Step
 
 
 class Ensemble(nn.Module):
-    """Each member predicts the outcome of an action in a situation. The world model says what those two are."""
+    """Several MLPs that each predict the next step. They disagree where the data is scarce."""
 
     def __init__(self, layers: LayerFactory, config: EnsembleConfig, model: WorldModel, actions: int) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class Ensemble(nn.Module):
         self.predict, self.variance = Step(self._predict), Step(self._variance)
 
     def loss(self, observed: Observed, ranks: Ranks, metrics: Tensors) -> Tensor:
-        """A row's action is the one that led to it. A pair of rows that spans a reset is no step, and is left out."""
+        """Squared error of each member. A pair of rows that spans a reset is left out."""
         rows, columns = observed.rows, observed.batch["is_first"].shape[1]
         inputs = self.ensemble_input(observed.states.detach().rows(slice(-columns)))
         predicted = self.predict(inputs, rows["action"][columns:])
@@ -42,7 +42,7 @@ class Ensemble(nn.Module):
         return loss
 
     def disagreement(self, states: Sequence[State], actions: Sequence[Tensor]) -> Tensor:
-        """[H, N]. Each step is paid for its own action, in the state that the action is taken in."""
+        """The [H, N] disagreement about each action, in the state that it is taken in."""
         steps, units = list(zip(states, actions, strict=False)), self.config.n * self.config.dense_units
         groups = (zip(*group, strict=True) for group in in_groups(steps, actions[0][:, :1], units))
         parts = [self.variance(torch.cat([*map(self.ensemble_input, own)]), torch.cat(taken)) for own, taken in groups]
@@ -69,7 +69,7 @@ class Explorer(Behavior):
 
 
 def _variance(predicted: Tensor) -> Tensor:
-    """Between the members, as a mean over the outputs."""
+    """The variance between the members, averaged over the outputs."""
     return (predicted - predicted.mean(0)).square().sum(0).mean(-1) / (len(predicted) - 1)
 
 

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3.rssm import State, StateSize, concatenate
 from sheeprl.config.algo import Network, TwoHotNetwork
+from sheeprl.nn.distributions import TwoHot
 from sheeprl.nn.factory import LayerFactory
 from sheeprl.nn.shortcuts.slices import in_groups
-from sheeprl.nn.two_hot import TwoHot
 
 
 def over_steps(function: Callable[[State], Tensor], states: Sequence[State], outputs: int = 1) -> Tensor:
-    """`function` of every step's rows, joined."""
+    """Apply `function` to the states of several steps, and concatenate the results."""
     return torch.cat([function(concatenate(group)) for group in in_groups(states, states[0].h, outputs)])
 
 
@@ -46,7 +46,7 @@ class Head(nn.Module):
 
 
 class ScalarHead(Head):
-    """Gives two-hot logits, which start at zero so that an untrained reward or value is exactly 0."""
+    """Predicts a reward or a value as two-hot logits, which start at zero so that it first predicts exactly 0."""
 
     def __init__(
         self, layers: LayerFactory, size: StateSize, shape: TwoHotNetwork, two_hot: Callable[[int], TwoHot]
@@ -77,7 +77,7 @@ class ContinueHead(Head):
         return F.binary_cross_entropy_with_logits(self(states).squeeze(-1), self.target(is_terminal))
 
     def probability(self, state: State) -> Tensor:
-        """That the episode goes on."""
+        """The probability that the episode goes on."""
         return self(state).squeeze(-1).sigmoid()
 
     def predict(self, state: State) -> Tensor:

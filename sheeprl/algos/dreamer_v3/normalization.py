@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from sheeprl.envs.codec.fields import VectorField
 from sheeprl.envs.rows import observation_key
 from sheeprl.nn.device import Tensors
+from sheeprl.nn.distributions import symexp, symlog
 from sheeprl.nn.ranks import Ranks
-from sheeprl.nn.two_hot import symexp, symlog
 
 _LEAST_RATE = 1e-3
 _FLOAT64_NOISE = 1e-14  # a coordinate that varies by less than this share of its size is constant
@@ -24,7 +24,7 @@ _FINAL_REWARD = 1024  # and the reward that ends an episode may be this much lar
 
 
 class RunningStatistic(nn.Module):
-    """Its buffers change in place during an update. They are saved, and put back if the update is skipped."""
+    """A module whose buffers change during an update. They are saved, and rolled back if the update is skipped."""
 
 
 class RunningMean(RunningStatistic):
@@ -79,7 +79,7 @@ def _top_of(octave: Tensor) -> Tensor:
 
 
 def inverse(size: Tensor, least: Tensor | float = 0.0) -> Tensor:
-    """1 / size, or 0 where there is no size to speak of, so that what has never varied reads as 0."""
+    """1 / size, or 0 where the size is at most `least`, so that a constant reads as 0."""
     return torch.where(size > least, size.reciprocal(), 0)
 
 
@@ -97,7 +97,7 @@ class Vectors(nn.Module):
         return torch.cat([rows[observation_key(field.key)] for field in self.fields] or [rows["action"][..., :0]], -1)
 
     def restored(self, x: Tensor) -> Tensors:
-        """Back in the keys and the units that rows have."""
+        """Undo `forward`: split into the rows' keys, in the env's units."""
         parts = self.unsquash(x).split([field.size for field in self.fields], -1)
         return {observation_key(field.key): part for field, part in zip(self.fields, parts, strict=True)}
 
@@ -116,7 +116,7 @@ class Vectors(nn.Module):
 
 
 class StandardVectors(Vectors):
-    """Each number in deviations from its running mean, with outliers cut. One-hots stay as they are."""
+    """Standardizes each number by its running mean and deviation, and cuts outliers. One-hots stay as they are."""
 
     one_hot: Tensor
 
@@ -176,7 +176,7 @@ class Rewards(nn.Module):
 
 
 class ScaledRewards(Rewards):
-    """In units of their running root mean square. They are not centred, which would change the worth of going on.
+    """Divides rewards by their running root mean square. Centering them would change the value of staying alive.
 
     The squares are summed by octave, so that a reward leaves the scale as soon as it proves to be an outlier.
     """

@@ -1,4 +1,4 @@
-"""The pieces that each published recipe is assembled from. Nothing else in the package tells them apart."""
+"""The 2023 and 2025 recipes: the layers, loss weights and optimizers in which the two published versions differ."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -24,14 +24,16 @@ from sheeprl.envs.codec.fields import ImageField
 from sheeprl.errors import UserError
 from sheeprl.nn.conv import PooledConv, StridedConv, TransposedConv, UpsampledConv
 from sheeprl.nn.device import Device
+from sheeprl.nn.distributions import RawTwoHot, TwoHot
 from sheeprl.nn.factory import LayerFactory, cut_normal, uniform
 from sheeprl.nn.layers import LayerNorm, RMSNorm
-from sheeprl.nn.two_hot import RawTwoHot, TwoHot
 
 _UNSUITED = {torch.optim.LBFGS: "evaluates the loss many times a step", torch.optim.SparseAdam: "takes no dense layers"}
 
 
 class OptimizerSpec(NamedTuple):
+    """An optimizer's settings, and the losses that it minimizes."""
+
     losses: list[str]  # it steps on their sum
     key: str  # of `settings` in the config
     settings: dict[str, Any]
@@ -55,6 +57,8 @@ class OptimizerSpec(NamedTuple):
 
 
 class Recipe(ABC):
+    """Builds the networks that depend on the recipe."""
+
     base_layers: LayerFactory
     two_hot: type[TwoHot]
     prior_blocks: int
@@ -80,7 +84,7 @@ class Recipe(ABC):
         return ScalarHead(self.layers, self.size, shape, partial(self.two_hot, limit=self.config.two_hot_limit))
 
     def own_optimizer(self, loss: str) -> OptimizerSpec:
-        """With the settings of the section that the loss is named after."""
+        """An optimizer for this loss alone, from the config section that the loss is named after."""
         sections = ((name, section) for name, section in self.config if isinstance(section, Optimized))
         name, section = next(pair for pair in sections if loss.startswith(pair[0].removesuffix("s")))
         return OptimizerSpec([loss], f"algo.{name}.optimizer", section.optimizer, section.clip_gradients)
@@ -112,6 +116,8 @@ class Recipe(ABC):
 
 
 class Recipe2023(Recipe):
+    """Hafner et al. 2023 (arXiv 2301.04104v1)."""
+
     config: Algo2023
     base_layers = LayerFactory(partial(LayerNorm, eps=1e-3), nn.SiLU, False, lambda i, o: 2 / (i + o), uniform)
     prior_blocks, actor_output_scale = 1, 1.0
@@ -158,7 +164,7 @@ class Recipe2023(Recipe):
         return BehaviorWeights(reinforce, policy=1.0, value=1.0, replay=self.config.loss_scales.replay_value)
 
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
-        """One for each loss, so the world model has stepped before imagination, and only its own loss trains it."""
+        """One optimizer for each loss, so only its own loss trains the world model."""
         return {loss: self.own_optimizer(loss) for loss in losses}
 
     def _channels(self, fields: Sequence[ImageField], multiplier: int) -> list[int]:
@@ -166,6 +172,8 @@ class Recipe2023(Recipe):
 
 
 class Recipe2025(Recipe):
+    """Hafner et al. 2025 (Nature)."""
+
     config: Algo2025
     base_layers = LayerFactory(partial(RMSNorm, eps=1e-4), nn.SiLU, True, lambda i, o: 1 / i, cut_normal)
     two_hot, prior_blocks, actor_output_scale = RawTwoHot, 2, 0.01
@@ -215,7 +223,7 @@ class Recipe2025(Recipe):
         return BehaviorWeights(reinforce=1.0, policy=scales.policy, value=scales.value, replay=scales.replay_value)
 
     def optimizers(self, losses: Sequence[str]) -> dict[str, OptimizerSpec]:
-        """One for the sum of the losses, through which the critic's replay loss trains the world model."""
+        """One optimizer for the sum of the losses, so the critic's replay loss also trains the world model."""
         own = {loss: self.own_optimizer(loss) for loss in losses if loss == "ensemble"}
         return own | {
             "all": OptimizerSpec([x for x in losses if x not in own], "algo.optimizer", self.config.optimizer)

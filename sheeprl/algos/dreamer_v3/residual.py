@@ -17,8 +17,8 @@ from sheeprl.algos.dreamer_v3.rssm import State, StateSize
 from sheeprl.algos.dreamer_v3.world_model import Observed, WorldModel
 from sheeprl.config.algo import Network
 from sheeprl.envs.codec.fields import VectorField
-from sheeprl.nn.categorical import Choices, draw
 from sheeprl.nn.device import Tensors
+from sheeprl.nn.distributions import Choices, draw
 from sheeprl.nn.factory import LayerFactory
 from sheeprl.nn.ranks import Ranks
 
@@ -44,11 +44,11 @@ class ResidualHead(Head):
         self.square_change.update(ranks.mean(change.square().sum((0, 1)) / follows.sum().clamp(min=1)))
 
     def change(self, x: Tensor, previous: Tensor) -> Tensor:
-        """One-hots read as 0: their chance is in the logits, and z need not tell it."""
+        """The change in units of its usual size. It is 0 for one-hot entries, which are predicted as classes."""
         return (x - previous) * F.pad(inverse(self.square_change.mean.sqrt()).float(), (0, self.choices.classes))
 
     def loss(self, states: State, rows: Tensors) -> Tensor:
-        """Squared error and cross entropy, summed over coordinates. A row with none before it counts as 0."""
+        """Squared error plus cross entropy, summed over coordinates. An episode's first row counts as 0."""
         output = self(State(states.h, states.z, rows["control"]))
         error = (output - rows["vector"])[:, : self.numbers].square().sum(-1)
         if self.choices.count:
@@ -66,6 +66,8 @@ class ResidualHead(Head):
 
 
 class ResidualWorldModel(WorldModel):
+    """Feeds the last observation x to the RSSM, and predicts the next one as x plus a change."""
+
     def __init__(self, next_vector: ResidualHead, *pieces: Any) -> None:
         super().__init__(*pieces)
         self.next_vector = next_vector
@@ -103,12 +105,12 @@ class ResidualWorldModel(WorldModel):
         return super().observation_loss(observed) + self.next_vector.loss(observed.states, observed.rows)
 
     def ensemble_input(self, states: State) -> Tensor:
-        """Without images it is x alone, since h would make a known place new for each new way of getting there."""
+        """Without images this is x alone, since h would make a known state look new for each way of reaching it."""
         assert states.x is not None
         return torch.cat([super().ensemble_input(states), states.x], -1) if self.encoder.image else states.x
 
     def ensemble_target(self, observed: Observed) -> Tensor:
-        """How x changed. Without images z is left out, as it holds only what was chance."""
+        """The change of x. Without images z is left out, as it then holds only noise."""
         rows, numbers = observed.rows, self.next_vector.numbers
         change = [rows["vector"][:, :numbers], rows["x"][:, numbers:]]
         return torch.cat([*change, super().ensemble_target(observed)] if self.encoder.image else change, -1)

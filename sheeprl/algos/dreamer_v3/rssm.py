@@ -7,16 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from sheeprl.config.algo import WorldModelConfig
-from sheeprl.nn.categorical import OneHot, concatenate_one_hots, mixed_softmax, sample_one_hot
+from sheeprl.nn.distributions import OneHot, concatenate_one_hots, mixed_softmax, sample_one_hot
 from sheeprl.nn.factory import LayerFactory
 from sheeprl.nn.layers import OneHotLinear, gate, restarted
-from sheeprl.nn.shortcuts import block_diagonal
 from sheeprl.nn.steps import Scan
 
 Initial = tuple[Tensor, Tensor]  # h, and the core's projection of z, that start an episode
 
 
 class State(NamedTuple):
+    """The model state of N rows."""
+
     h: Tensor  # [N, recurrent size]
     z: OneHot
     x: Tensor | None = None  # [N, vector size], in a model that carries the vector observation
@@ -51,6 +52,11 @@ def concatenate(states: Sequence[State]) -> State:
 
 
 class Core(nn.Module):
+    """The sequence model h' = f(h, z, a).
+
+    `latent` and `action` project z and a. They are separate so that a scan can project all its actions at once.
+    """
+
     latent: OneHotLinear
     action: nn.Module
 
@@ -90,16 +96,12 @@ class BlockCore(Core):
 
     def forward(self, h: Tensor, latent: Tensor, action: Tensor) -> Tensor:
         summary = torch.cat([self.recurrent(h), self.activate_latent(latent), action], -1)
-        if block_diagonal.pays_for(h) and self.gates.bias is not None:
-            x = self.from_summary(summary, plus=self.from_slices.bias)
-            x = self.activate(block_diagonal.add_product_(x, h, self.from_slices.weight))
-            return block_diagonal.gated(h, x, self.gates.weight, self.gates.bias)
         x = self.activate(self.from_summary(summary, plus=self.from_slices(h).flatten(1)))
         return gate(h.unflatten(1, (self.blocks, -1)), self.gates(x).float()).flatten(1)
 
 
 class Restart(NamedTuple):
-    """Per row: 0 and the initial state where an episode starts, and elsewhere 1 and zeros."""
+    """Resets the state where an episode starts: there `keep` is 0 and the rest is the initial state."""
 
     keep: Tensor
     h: Tensor
@@ -107,14 +109,14 @@ class Restart(NamedTuple):
 
 
 class ZeroStart(nn.Module):
-    """2025: h and z are zeros."""
+    """The 2025 initial state: h and z are zeros."""
 
     def forward(self, rssm: "RSSM") -> Initial:
         return rssm.zeros(1, rssm.size.h), rssm.core.latent(rssm.zeros(1, rssm.size.z))
 
 
 class PriorStart(nn.Module):
-    """2023: h is tanh of a vector, learned or zero, and z is the prior's mode there."""
+    """The 2023 initial state: h is tanh of a learned vector, and z is the prior's mode there."""
 
     def __init__(self, size: StateSize, learned: bool) -> None:
         super().__init__()
@@ -126,6 +128,8 @@ class PriorStart(nn.Module):
 
 
 class RSSM(nn.Module):
+    """The sequence model, the prior p(z | h) and the posterior q(z | h, observation)."""
+
     def __init__(
         self,
         layers: LayerFactory,
@@ -167,7 +171,7 @@ class RSSM(nn.Module):
         return State(h, sample_one_hot(self.prior(h), noise))
 
     def restart(self, is_first: Tensor) -> Restart:
-        """For [N, 1] flags."""
+        """The reset for [N, 1] `is_first` flags."""
         h, latent = self.start(self)
         return Restart((~is_first).float(), is_first * h, is_first * latent)
 
@@ -214,13 +218,13 @@ class RSSM(nn.Module):
         return self.core.latent.weight.new_zeros(shape)
 
     def blank(self, rows: int) -> State:
-        """A state to be replaced by the initial one. It is of the kind that steps give, so a compiled step fits it."""
+        """A placeholder state with the types that a step returns, so that a compiled step accepts it."""
         size, grad = self.size, torch.is_grad_enabled()
         probs = self.zeros(rows, size.latents, size.classes).requires_grad_(grad)
         return State(self.zeros(rows, size.h).requires_grad_(grad), sample_one_hot(probs, None))
 
     def _given_step(self, state: State, action: Tensor, restart: Restart, z: OneHot) -> tuple[State, Tensor]:
-        """For the decoupled posterior, whose z is known before the scan."""
+        """One step with a decoupled posterior, whose z is known before the scan."""
         h = self.recur(state, action, restart)
         return State(h, z), h
 

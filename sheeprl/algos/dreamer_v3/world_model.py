@@ -14,8 +14,8 @@ from sheeprl.algos.dreamer_v3.heads import ContinueHead, LegalHead, ScalarHead, 
 from sheeprl.algos.dreamer_v3.normalization import Rewards, Vectors
 from sheeprl.algos.dreamer_v3.rssm import RSSM, State
 from sheeprl.config.algo import AlgoConfig
-from sheeprl.nn.categorical import categorical_entropy, kl_divergence
 from sheeprl.nn.device import Tensors
+from sheeprl.nn.distributions import categorical_entropy, kl_divergence
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.steps import Step
 
@@ -56,6 +56,8 @@ def balanced_kl(posterior: Tensor, prior: Tensor, weights: LossWeights) -> tuple
 
 
 class WorldModel(nn.Module):
+    """The encoder, the RSSM, the decoder, and the reward and continue heads."""
+
     def __init__(
         self,
         vectors: Vectors,
@@ -81,11 +83,11 @@ class WorldModel(nn.Module):
         self.rewards.update(batch, ranks)
 
     def inputs(self, batch: Tensors, before: State | None) -> Tensors:
-        """For [T, B] rows, the `vector` that the encoder reads and the `control` that drives the core."""
+        """Prepare [T, B] rows: the `vector` that the encoder reads, and the `control` that drives the RSSM."""
         return {"vector": self.vectors(batch), "control": batch["action"]}
 
     def observe_row(self, state: State, row: Tensors, noise: Tensor | None) -> State:
-        """The state after one more row of each env."""
+        """Advance each env's state by one row, for acting."""
         row = row | flat_rows(self.inputs({key: value.unsqueeze(0) for key, value in row.items()}, state))
         rssm, is_first = self.rssm, row["is_first"].unsqueeze(-1)
         control = rssm.core.action(row["control"] * ~is_first)
@@ -93,13 +95,14 @@ class WorldModel(nn.Module):
         return rssm.observe_step(state, control, rssm.restart(is_first), evidence, noise)[0]._replace(x=row.get("x"))
 
     def observe(self, batch: Tensors, noise: Tensor, before: State | None = None) -> Observed:
+        """Infer the posterior state at each of the [T, B] rows."""
         batch = batch | self.inputs(batch, before)
         rows, latent = flat_rows(batch), before and State(before.h, before.z)
         states, posterior = self.rssm.observe(self.encoder(rows), batch["control"], batch["is_first"], noise, latent)
         return Observed(batch, states._replace(x=rows.get("x")), posterior)
 
     def observe_batch(self, batch: Tensors, noise: Tensor, ranks: Ranks) -> Observed:
-        """An update's batch, whose first `replay_context` rows only warm the state up."""
+        """Observe an update's batch. Its first `replay_context` rows only warm the state up, without gradient."""
         self.update_scales(batch, ranks)
         batch, context, before = batch | {"reward": self.rewards(batch)}, self.config.replay_context, None
         if context:
@@ -109,6 +112,7 @@ class WorldModel(nn.Module):
         return self.observe({key: x[context:] for key, x in batch.items()}, noise[context:], before)
 
     def repeated_in_imagination(self) -> Iterator[nn.Module]:
+        """The modules that run at every imagined step."""
         unused = {*self.encoder.modules(), *self.decoder.modules()}
         return (module for module in self.modules() if module not in unused)
 
@@ -119,7 +123,7 @@ class WorldModel(nn.Module):
         return self.rssm.imagine_step(state, action, noise)
 
     def predict(self, states: State) -> Tensors:
-        """The observations that states stand for, in the form that rows have."""
+        """Decode states into observations, in the form that rows have."""
         return self.decoder.predict(states, self.vectors)
 
     def imagined_rewards(self, states: Sequence[State], actions: Sequence[Tensor]) -> Tensor:
@@ -127,11 +131,11 @@ class WorldModel(nn.Module):
         return over_steps(self.reward.predict, states[1:], len(self.reward.two_hot.bins)).view(len(actions), -1)
 
     def ensemble_input(self, states: State) -> Tensor:
-        """What an ensemble is told of states."""
+        """The features from which the exploration ensemble predicts."""
         return states.features()
 
     def ensemble_target(self, observed: Observed) -> Tensor:
-        """What an ensemble predicts of the step that led to each row."""
+        """The ensemble's target for the step that led to each row."""
         return observed.states.z.to_dense()
 
     def ensemble_sizes(self) -> tuple[int, int]:

@@ -20,6 +20,8 @@ _UNBOUNDED = 2.0**52  # a bound beyond this stands for infinity
 
 @dataclass(frozen=True)
 class ActionPart:
+    """One leaf of the action space, with its bounds."""
+
     kind: Literal["discrete", "multi_discrete", "multi_binary", "box"]
     shape: tuple[int, ...]
     dtype: str
@@ -55,7 +57,7 @@ class ActionPart:
         return whole_numbers(self.low, self.counts, self.shape)
 
     def covers(self, other: "ActionPart") -> bool:
-        """Whether each of the other's values is one of its own."""
+        """Whether every value of `other` is also a value of this part."""
         if (self.kind == "box") != (other.kind == "box") or len(self.low) != len(other.low):
             return False
         return not self.beyond(np.array([other.low, other.high])).any()
@@ -106,6 +108,8 @@ def _finite_bounds(space: spaces.Box, bound: float | None) -> tuple[tuple[float,
 
 @dataclass(frozen=True)
 class ActionCodec:
+    """Translates between the agent's flat action and the env's nested one."""
+
     parts: tuple[ActionPart, ...]
     structure: Any  # dicts and lists that nest as the space's Dicts and Tuples do, with None for each part
 
@@ -132,7 +136,7 @@ class ActionCodec:
 
     @cached_property
     def places(self) -> list[Place]:
-        """Of each part, within the env's action."""
+        """The path to each part within the env's action."""
         return list(_places(self.structure, ()))
 
     def encode(self, action: Any, batch: Batch = ()) -> np.ndarray:
@@ -171,7 +175,7 @@ class ActionCodec:
         return tuple(np.where(ruled, np.cumsum(ruled) - 1, -1).tolist()) if sum(ruled) == mask_size else None
 
     def allow_some(self, legal: np.ndarray) -> np.ndarray:
-        """A choice with no legal class, as on an episode's last row, is left free."""
+        """Allow every class of a choice that has no legal one, as on an episode's last row."""
         return np.concatenate([choice | ~choice.any(-1, keepdims=True) for choice in self._split(legal)[:-1]], -1)
 
     def describe(self) -> str:

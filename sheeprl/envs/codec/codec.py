@@ -10,9 +10,9 @@ from gymnasium import Space
 from pydantic import TypeAdapter
 
 from sheeprl.config.schema import Config
-from sheeprl.envs.codec import keys
 from sheeprl.envs.codec.actions import ActionCodec
 from sheeprl.envs.codec.fields import Field, ImageField, VectorField
+from sheeprl.envs.codec.keys import ListedKeys, Parts, choose, image_orders, left_out, named_parts, select, under
 from sheeprl.envs.codec.spaces import Batch, Place, nested
 from sheeprl.envs.rows import Arrays, observation_key
 from sheeprl.errors import UserError
@@ -20,12 +20,14 @@ from sheeprl.errors import UserError
 
 @dataclass(frozen=True)
 class ActionMask:
+    """The parts of an observation that mark the legal actions."""
+
     fields: tuple[Field, ...]
     positions: tuple[int, ...]  # see ActionCodec.mask_positions
 
     @classmethod
-    def of(cls, name: str | None, parts: keys.Parts, actions: ActionCodec) -> Self | None:
-        found = keys.under(name, parts) if name else []
+    def of(cls, name: str | None, parts: Parts, actions: ActionCodec) -> Self | None:
+        found = under(name, parts) if name else []
         if not found:
             if name not in (None, "action_mask"):
                 raise UserError(f"env.action_mask_key={name} is not an observation key. They are {list(parts)}.")
@@ -54,6 +56,8 @@ class ActionMask:
 
 @dataclass(frozen=True)
 class Codec:
+    """Translates an env's observations and actions to and from the agent's arrays."""
+
     images: tuple[ImageField, ...]
     vectors: tuple[VectorField, ...]
     decoded: tuple[str, ...]  # the keys that the world model reconstructs
@@ -66,18 +70,18 @@ class Codec:
     @classmethod
     def of(cls, observation_space: Space, action_space: Space, config: Config) -> Self:
         env, algo = config.env, config.algo
-        listed = keys.ListedKeys.of(algo)
-        parts = keys.named_parts(observation_space, listed)
-        image_keys, vector_keys = keys.choose(parts, listed)
+        listed = ListedKeys.of(algo)
+        parts = named_parts(observation_space, listed)
+        image_keys, vector_keys = choose(parts, listed)
         decoded: list[str] = []
         for kind, names, read in (
             ("cnn", algo.cnn_keys.decoder, image_keys),
             ("mlp", algo.mlp_keys.decoder, vector_keys),
         ):
-            decoded += read if names is None else keys.select(names, read, f"algo.{kind}_keys.decoder")
+            decoded += read if names is None else select(names, read, f"algo.{kind}_keys.decoder")
         actions = ActionCodec.of(action_space, env.action_bound)
         mask = ActionMask.of(env.action_mask_key, parts, actions)
-        orders = keys.image_orders(env.image_layout, image_keys)
+        orders = image_orders(env.image_layout, image_keys)
         return cls(
             tuple(
                 ImageField.of(key, *parts[key], env.screen_size, env.grayscale, orders.get(key)) for key in image_keys
@@ -86,7 +90,7 @@ class Codec:
             tuple(decoded),
             actions,
             mask,
-            keys.left_out(parts, image_keys, vector_keys, [field.key for field in mask.fields] if mask else []),
+            left_out(parts, image_keys, vector_keys, [field.key for field in mask.fields] if mask else []),
         )
 
     @classmethod
@@ -105,11 +109,11 @@ class Codec:
         return self.mask.fields if self.mask else ()
 
     def dtypes_of(self, observation: Any, batch: Batch = ()) -> dict[str, str]:
-        """By key. An env often gives float64 where its space has the default of float32."""
+        """The dtype of each key. An env often gives float64 where its space has the default of float32."""
         return {f.key: str(f.read(observation, batch).dtype) for f in (*self.fields, *self.mask_fields)}
 
     def as_seen(self, dtypes: Mapping[str, str], normalizers: tuple[dict[str, Any], ...]) -> Self:
-        """With what only a running env shows, as far as that is given."""
+        """Update the dtypes and the normalizers, which only a running env shows."""
         if not dtypes:
             return replace(self, normalizers=normalizers) if normalizers else self
 
@@ -122,7 +126,7 @@ class Codec:
         )
 
     def encode(self, observation: Any, batch: Batch = ()) -> Arrays:
-        """New arrays, so an env may reuse its own. A vector env's leaves have the leading axis `batch`."""
+        """Copy an observation into arrays. A vector env's observations have the leading axis `batch`."""
         arrays = {observation_key(field.key): field.encode(observation, batch) for field in self.fields}
         if self.mask:
             arrays["legal"] = self.actions.allow_some(self.mask.legal(observation, batch))

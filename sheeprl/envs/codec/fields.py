@@ -34,6 +34,8 @@ class NotFinite(ValueError):
 
 @dataclass(frozen=True)
 class Field:
+    """One array of an observation, and where in the observation it is."""
+
     key: str
     place: Place
     given_shape: tuple[int, ...]
@@ -91,7 +93,7 @@ class VectorField(Field):
         return one_hot(classes, self.counts)
 
     def decode(self, vector: np.ndarray) -> Any:
-        """Leading axes are kept."""
+        """The env's form of a vector, or of a batch of them."""
         if self.counts:
             classes = [part.argmax(-1) for part in np.split(vector, np.cumsum(self.counts)[:-1], -1)]
             vector = np.add(self.starts, np.stack(classes, -1))
@@ -111,6 +113,8 @@ class VectorField(Field):
 
 @dataclass(frozen=True)
 class ImageField(Field):
+    """An image, which is stored as a square of bytes with its channels last."""
+
     layout: str
     black: float
     white: float
@@ -136,7 +140,7 @@ class ImageField(Field):
 
     @property
     def is_lossless(self) -> bool:
-        """Whether the screen holds just what the env gave."""
+        """Whether the stored image holds exactly what the env gave."""
         same_size = all(n == self.side for axis, n in zip(self.layout, self.given_shape, strict=True) if axis in "HW")
         return same_size and math.prod(self.given_shape) == self.side**2 * self.channels and self.holds_bytes
 
@@ -145,7 +149,7 @@ class ImageField(Field):
         return (self.black, self.white) == (0, 255)
 
     def space(self) -> Space:
-        """Of the env's own images if the screen has lost nothing, and else of the screen."""
+        """The env's own image space if nothing is lost, and else that of the stored image."""
         return spaces.Box(
             0, 255, self.given_shape if self.is_lossless else (self.side, self.side, self.channels), np.uint8
         )
@@ -170,7 +174,7 @@ class ImageField(Field):
         return images.to_screen(pixels, self.layout, self.side, self.grayscale)
 
     def decode(self, screen: np.ndarray) -> np.ndarray:
-        """Leading axes are kept."""
+        """The env's form of an image, or of a batch of them."""
         if screen.ndim > 3:
             return np.stack([self.decode(one) for one in screen])
         pixels = images.from_screen(screen, self.layout, self.given_shape)

@@ -21,7 +21,7 @@ def layout_of(shape: tuple[int, ...], order: str | None = None) -> str | None:
 
 
 def is_image(space: Space) -> bool:
-    """Whether the space says that it holds pixels. Rank alone does not."""
+    """Whether the space's dtype, bounds and size mark it as an image."""
     if not isinstance(space, spaces.Box) or not (layout := layout_of(space.shape)) or np.any(space.low != 0):
         return False
     size = dict(zip(layout, space.shape, strict=True))
@@ -33,7 +33,7 @@ def is_image(space: Space) -> bool:
 
 
 def to_screen(pixels: np.ndarray, layout: str, side: int, grayscale: bool) -> np.ndarray:
-    """Frames of a stack become channels. Axes before those of the layout are kept."""
+    """Resize to [side, side, channels], where the frames of a stack become channels. Batch axes are kept."""
     batch, shape = pixels.shape[: -len(layout)], pixels.shape[-len(layout) :]
     axes = "B" + layout + "".join(axis for axis in "NC" if axis not in layout)
     pixels = pixels.reshape(-1, *shape, *[1] * (4 - len(layout))).transpose([axes.index(axis) for axis in "BHWNC"])
@@ -68,7 +68,7 @@ def resizing_weights(size: tuple[int, int], axis: int, side: int) -> np.ndarray:
 
 
 def from_screen(screen: np.ndarray, layout: str, shape: tuple[int, ...]) -> np.ndarray:
-    """The way back, as far as there is one: each pixel is its nearest, and grey stays grey."""
+    """Approximately undo `to_screen`, by nearest-neighbor resizing."""
     size = {"N": 1, "C": 1} | dict(zip(layout, shape, strict=True))
     rows, columns = (((np.arange(size[axis]) + 0.5) * len(screen) / size[axis]).astype(int) for axis in "HW")
     pixels = screen[rows[:, None], columns].reshape(size["H"], size["W"], size["N"], -1)

@@ -27,7 +27,6 @@ _CACHED_ROWS = 1024
 def multiply(x: Tensor, weight: Tensor, plus: Tensor | None = None) -> Tensor:
     """x @ weight + plus, for two matrices or two stacks of them."""
     if not pays_for(x, weight):
-        weight = weight.T.contiguous().T if _is_narrow(x, weight) else weight
         return x @ weight if plus is None else (torch.addmm if x.ndim == 2 else torch.baddbmm)(plus, x, weight)
     if not torch.is_grad_enabled():
         return _multiply(x, weight, plus)
@@ -35,11 +34,6 @@ def multiply(x: Tensor, weight: Tensor, plus: Tensor | None = None) -> Tensor:
     into_weight = _Into.apply(weight, x.detach(), weight_gradient, shape) if weight.requires_grad else None
     into_x = into_input(x, weight) if x.requires_grad else None
     return _Product.apply(x.detach(), weight.detach(), plus, into_x, into_weight)
-
-
-def add_to_(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """total += x @ weight, without a gradient."""
-    return total.add_(_multiply(x, weight, None)) if pays_for(x, weight) else total.addmm_(x, weight)
 
 
 def weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
@@ -66,11 +60,6 @@ def pays_for(x: Tensor, weight: Tensor) -> bool:
     rows, (inputs, outputs) = x.shape[-2], weight.shape[-2:]
     large = rows * inputs * outputs >= _LEAST_WORK and min(rows, inputs, outputs) >= _LEAST_SIDE
     return large and switch.on_for("onednn", x) and x.dtype == weight.dtype == torch.float32
-
-
-def _is_narrow(x: Tensor, weight: Tensor) -> bool:
-    """MKL gives a few outputs, and their weight's gradient, several times faster if each one's weights lie together."""
-    return x.ndim == 2 and 1 < weight.shape[1] < 16 <= len(weight) and switch.pays_for("narrow", x)
 
 
 def _multiply(x: Tensor, weight: Tensor, plus: Tensor | None) -> Tensor:

@@ -7,21 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-NAMES = (
-    "lookup",
-    "tape",
-    "onednn",
-    "narrow",
-    "kernels",
-    "slices",
-    "packed_norm",
-    "rms_norm",
-    "thin_conv",
-    "upsampling",
-    "blocks",
-    "recording",
-    "buffers",
-)
+_ALL = ("all",)
 
 
 class _Mode(threading.local):
@@ -34,7 +20,7 @@ _mode = _Mode()
 @contextmanager
 def turned_off(*names: str) -> Iterator[None]:
     """Turn these off, or all of them. Like `torch.no_grad`, it holds for this block and this thread."""
-    before, _mode.off = _mode.off, names or NAMES
+    before, _mode.off = _mode.off, names or _ALL
     try:
         yield
     finally:
@@ -42,7 +28,7 @@ def turned_off(*names: str) -> Iterator[None]:
 
 
 def is_on(name: str) -> bool:
-    return name not in _mode.off
+    return name not in _mode.off and _mode.off != _ALL
 
 
 def on_for(name: str, x: Tensor) -> bool:

@@ -16,7 +16,7 @@ from sheeprl.nn.shortcuts import switch
 _FEW_CHANNELS = 8
 
 
-def suits(x: Tensor, large_channels: int) -> bool:
+def suits_thin_conv(x: Tensor, large_channels: int) -> bool:
     return large_channels <= _FEW_CHANNELS and switch.pays_for("thin_conv", x)
 
 

@@ -12,8 +12,7 @@ from sheeprl.config.tree import Tree, get, put, within
 from sheeprl.config.trust import NETWORKS, Trust
 from sheeprl.config.validation import validate
 from sheeprl.errors import UserError
-from sheeprl.runs.checkpoint import Foreign
-from sheeprl.runs.lookup import find
+from sheeprl.runs.checkpoint import Foreign, find
 
 log = logging.getLogger(__name__)
 

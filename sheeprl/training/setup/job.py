@@ -15,6 +15,8 @@ from sheeprl.runs.folder import RunFolder
 
 @dataclass
 class Resume:
+    """The checkpoint that a job resumes, and how."""
+
     path: Path
     in_place: bool  # or in a new folder, which leaves the source untouched
     with_replay: bool
@@ -47,13 +49,13 @@ class Job:
         return cls(config, source, for_evaluation(source, config))
 
     def with_factory(self, factory: Callable[..., Any] | None) -> Self:
-        """`eval.env` may name a target of its own."""
+        """Use `factory` to make the env, also for evaluations unless `eval.env` names another target."""
         same = self.evaluation.env.wrapper["_target_"] == FACTORY
         evaluation = self.evaluation.with_factory(factory) if same else self.evaluation
         return replace(self, config=self.config.with_factory(factory), evaluation=evaluation)
 
     def set_aside(self) -> Self:
-        """For a dry run, which must neither change an existing run nor pass for its newest version."""
+        """Rename a dry run, so that it neither changes an existing run nor passes for its newest version."""
         return self.of(self.source | {"run_name": as_literal(f"{self.config.run_name}_dry_run")})
 
 

@@ -18,9 +18,8 @@ from sheeprl.original.importing import refusal_to_resume
 from sheeprl.replay.segments import SegmentChecker, entries_of
 from sheeprl.reporting import episode_log
 from sheeprl.reporting.history import read_csv
-from sheeprl.runs.checkpoint import Checkpoint, Damaged, Foreign
+from sheeprl.runs.checkpoint import Checkpoint, Damaged, Foreign, Found, find, run_at
 from sheeprl.runs.folder import Busy, RunFolder, RunLocks, named_run, versions
-from sheeprl.runs.lookup import Found, find, run_at
 from sheeprl.training.setup.job import AlreadyFinished, Job, Resume
 
 log = logging.getLogger(__name__)

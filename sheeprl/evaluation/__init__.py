@@ -1,1 +1,0 @@
-"""Episodes in, returns out."""
