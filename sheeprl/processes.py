@@ -19,6 +19,7 @@ import cloudpickle
 from sheeprl import scoped
 from sheeprl.errors import UserError
 
+_CPU_INFO = Path("/proc/cpuinfo")
 STOP_SIGNALS = [number for number in signal.Signals if number.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2")]
 
 
@@ -133,6 +134,4 @@ def shorten_thread_spinning() -> None:
     Too short a spin has it asleep between any two kernels. On AMD's cores that takes a larger count to avoid.
     """
     if sys.platform == "linux" and "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault(
-            "GOMP_SPINCOUNT", "1000" if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() else "300"
-        )
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000" if "AuthenticAMD" in _CPU_INFO.read_text() else "300")

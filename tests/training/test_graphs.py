@@ -40,7 +40,7 @@ def graphed_and_plain(capture, tolerance, *overrides, **options):
 
 def assert_same_updates(graphed, plain, batch, updates=4):
     batches = [batch | {"reward": batch["reward"] * (-1) ** number} for number in range(updates)]
-    ours, theirs = ([agent.update(b) for b in batches] for agent in (graphed, plain))
+    ours, theirs = ([agent.train_on(b) for b in batches] for agent in (graphed, plain))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
     assert tiny.same_weights(tiny.weights(graphed), tiny.weights(plain))
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from benchmarks import gpu_check
+from sheeprl import processes
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool import EnvPool
@@ -61,7 +62,7 @@ def test_a_small_run_takes_one_thread_by_default_and_a_helper_if_there_is_a_core
 )
 def test_the_command_lets_waiting_threads_sleep_unless_the_user_has_chosen(vendor, own, spins, command, monkeypatch):
     Path("cpuinfo").write_text(f"processor\t: 0\nvendor_id\t: {vendor}\n")
-    monkeypatch.setattr(spinning, "_CPU_INFO", Path("cpuinfo"))
+    monkeypatch.setattr(processes, "_CPU_INFO", Path("cpuinfo"))
     monkeypatch.setattr(os, "environ", own.copy())
     command("--help")
     assert os.environ.get("GOMP_SPINCOUNT") == spins
@@ -78,7 +79,7 @@ def test_a_run_imports_nothing_heavy_that_it_does_not_use():
         assert "torch" not in sys.modules  # or it would have read how its threads wait
         for arguments in {[tiny.arguments("algo.capture_graph=True", recipe=name) for name in tiny.RECIPES]}:
             sheeprl.train([f"checkpoint.resume_from={{sheeprl.train(arguments)}}", "algo.total_steps=64"])
-        assert not {{"lightning", "torch._dynamo", "matplotlib", "scipy", "sympy", "av"}} & sys.modules.keys()
+        assert not {{"av", "onnx", "minari", "wandb", "mlflow"}} & sys.modules.keys()
     """)
 
 
