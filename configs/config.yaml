@@ -33,8 +33,10 @@ eval:
   every: 0 # policy steps between evaluations during training; 0 is never
   episodes: 10 # episodes per evaluation, and in the test after training
   greedy: False # take the most likely action, where the default samples
-  stop_at_return: null # end the run once an evaluation's mean of eval.metric reaches this
-  metric: return # or a key of `info`; the highest mean is kept as best.ckpt
+  stop_at_return: null # end the run once an evaluation's mean of eval.metric is as good as this
+  metric: return # or a key of `info`; the best mean is kept as best.ckpt
+  mode: max # or min, for a metric that is a cost
+  same_episodes: True # every evaluation plays the same episodes; False draws new ones each time
   env: {} # changes to the env section for evaluating, such as eval.env.wrapper.level=7
 
 hydra:

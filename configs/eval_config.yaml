@@ -5,6 +5,9 @@ trust: null # run code that the checkpoint's config names: null if you have trai
 episodes: 10 # how many episodes to play
 seed: null # episode i is seeded with seed + i; null is the run's seed
 greedy: False # take the most likely action, where the default samples
+scenarios: null # a YAML file of named cases, each with any of seed, reset_options and env
+baselines: [] # policies to play on the same episodes: random, a function's import path, or another run
+watch: False # show the episodes in a window, at the env's own frame rate
 dream: False # also save the world model's open-loop prediction beside the truth
 record: null # a folder in which to save each episode as an .npz file
 num_threads: 1 # torch threads; acting on one observation gains little from more

@@ -37,20 +37,24 @@ def evaluate(
     episodes: int = 10,
     greedy: bool = False,
     env: Callable[..., Any] | Mapping[str, Any] | None = None,
+    scenarios: Any = None,
+    baselines: Sequence[Any] = (),
     **options: Any,
 ) -> dict[str, Any]:
     """Evaluate as `sheeprl-eval` would with these options, and return what its results.json holds.
 
-    `env` makes the env to play, or holds changes to the run's `env` section.
+    `env` makes the env to play, or holds changes to the run's `env` section. `scenarios` may be a dict, and
+    `baselines` may hold functions from an observation to an action.
     """
     from sheeprl.config.commands import options_of
     from sheeprl.config.overrides import of_values
     from sheeprl.config.schema import EvalCommand
-    from sheeprl.evaluation import evaluate
+    from sheeprl.evaluation.command import evaluate
 
     options |= {"checkpoint_path": path, "episodes": episodes, "greedy": greedy}
     changes, factory = ({"env": env}, None) if isinstance(env, Mapping) else ({}, env)
-    return evaluate(options_of("eval", EvalCommand, of_values(options | changes)), factory).to_dict()
+    baselines = baselines if isinstance(baselines, list | tuple) else [baselines]
+    return evaluate(options_of("eval", EvalCommand, of_values(options | changes)), factory, scenarios, baselines)
 
 
 def load(

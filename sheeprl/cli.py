@@ -51,7 +51,7 @@ def train() -> None:
 def evaluate() -> None:
     with _exit_codes():
         if options := _options("eval", EvalCommand):
-            from sheeprl.evaluation import evaluate
+            from sheeprl.evaluation.command import evaluate
 
             evaluate(options)
 
@@ -74,13 +74,24 @@ def plot() -> None:
     )
     parser.add_argument("--x", choices=["steps", "frames", "time"], default="steps", help="(default: %(default)s)")
     parser.add_argument("--tag", help="a logged tag, such as Loss/value_loss (default: the return of each episode)")
+    parser.add_argument(
+        "--aggregate", action="store_true", help="a table with one row per experiment, over all its envs"
+    )
+    parser.add_argument(
+        "--normalize", choices=["human"], help="in a table of Atari scores, 0 is random play and 1 a human"
+    )
     with _exit_codes(), Display() as display, display.during("plotting"):
         arguments = parser.parse_intermixed_args()
-        arguments.out = arguments.out or unused(Path("curves.png"), "--out ")
+        is_table = arguments.aggregate or arguments.normalize
+        arguments.out = arguments.out or unused(Path("scores.md" if is_table else "curves.png"), "--out ")
         if arguments.out.suffix.lower() in (".csv", ".md"):
             from sheeprl.reporting.plots import write_scores
 
-            write_scores(arguments.folders, arguments.out, arguments.tag)
+            write_scores(
+                arguments.folders, arguments.out, arguments.tag, arguments.aggregate, bool(arguments.normalize)
+            )
+        elif is_table:
+            raise UserError("--aggregate and --normalize make a table. Let --out end in .md or .csv.")
         elif arguments.out.suffix.lower() in (".png", ".svg", ".pdf"):
             from sheeprl.reporting.plots import plot_runs
 

@@ -15,6 +15,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def file_name(text: object) -> str:
+    """The text as one part of a path, on any system."""
+    return re.sub(r'[/\\:*?"<>|]|^\.\.$', "_", without_controls(str(text)))
+
+
 def without_controls(name: str) -> str:
     """For a file's name."""
     return re.sub(r"[\t\n]", "_", _CONTROLS.sub("_", name))

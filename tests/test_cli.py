@@ -12,7 +12,7 @@ import torch
 import yaml
 
 import sheeprl
-from sheeprl import evaluation as episodes
+from sheeprl.evaluation import episodes
 from sheeprl.reporting.history import History
 from tests.support import tiny
 

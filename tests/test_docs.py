@@ -42,7 +42,7 @@ def check_training(words, command, monkeypatch):
     arguments = split_arguments(words)
     if "my_configs" in words:
         Path("my_configs/exp").mkdir(parents=True)
-        Path("my_configs/exp/acrobot.yaml").write_text(next(text for kind, text in BLOCKS if kind == "yaml"))
+        Path("my_configs/exp/acrobot.yaml").write_text(next(text for kind, text in BLOCKS if "defaults:" in text))
     if "my_explored_run" in " ".join(words):
         shutil.move(tiny.train("env.id=MountainCar-v0", "dry_run=True", recipe="2023 exploring"), "my_explored_run")
     if "maze" in " ".join(words):
@@ -74,6 +74,10 @@ def test_each_command_works(line, command, monkeypatch, make_my_run):
     program, *words = shlex.split(line, comments=True)
     if "my_run" in line or program == "sheeprl-plot":
         make_my_run()
+    if "cases.yaml" in line:
+        Path("cases.yaml").write_text(next(text for kind, text in BLOCKS if "reset_options" in text))
+        Path("my_module.py").write_text("def rule(observation):\n    return int(observation[2] > 0)\n")
+        shutil.copytree("my_run", "other_run")
     if program == "sheeprl":
         check_training(words, command, monkeypatch)
     elif entry := ENTRIES.get(program):
@@ -118,7 +122,7 @@ def test_the_page_on_recorded_data_leads_from_logs_to_a_policy(command, make_my_
 
 
 def test_every_block_is_of_a_kind_that_is_checked_and_every_link_leads_somewhere():
-    assert [kind for kind, _ in BLOCKS if kind not in ("sh", "bash", "python", "text")] == ["yaml"]
+    assert [kind for kind, _ in BLOCKS if kind not in ("sh", "bash", "python", "text")] == ["yaml"] * 2
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page

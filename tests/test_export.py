@@ -89,7 +89,7 @@ def test_a_file_that_acts_otherwise_is_not_kept(command, monkeypatch):
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        (["checkpoint_path=a", "out=a.h5"], "ends in .onnx or .pt2"),
+        (["checkpoint_path=a", "out=a.h5"], "ends in .onnx, .pt2 or .ckpt"),
         (["checkpoint_path=a"], 'pip install ".[onnx]"'),
         (["checkpoint_path=a", "out=a.pt2"], "does not exist"),
         (["checkpoint_path=a", "ot=a.pt2"], "Did you mean out?"),

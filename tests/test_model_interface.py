@@ -24,7 +24,9 @@ PENDULUM = Box(-8, 8, (3,)), Box(-2, 2, (1,))
 
 def policy_of(spaces, *overrides, recipe="2023", greedy=False):
     policy = Policy(
-        Loaded(None, tiny.config(*overrides, recipe=recipe), tiny.player_of(spaces, *overrides, recipe=recipe), None),
+        Loaded(
+            None, tiny.config(*overrides, recipe=recipe), tiny.player_of(spaces, *overrides, recipe=recipe), None, 0
+        ),
         greedy,
     )
     policy.reset(seed=0)

@@ -12,7 +12,7 @@ action_bound: null # how far an action may go on a side that its Box leaves unbo
 action_mask_key: action_mask # the observation key, if there is one, that marks the legal actions
 step_timeout: 600 # seconds a reset or step may take before the env is rebuilt; null waits forever
 image_layout: null # HWC or CHW, or one of them by key; null puts the channels first if that axis is the shortest
-info_keys: [] # keys of `info` whose last value in each episode is logged; is_success and success always are
+info_keys: [] # keys of `info` to log for each episode: a list for their last values, or {key: last, sum, mean, max or min}
 reset_options: null # passed to every reset
 seed_every_episode: True # False gives an env's first reset seed + its index, and later ones no seed
 own_seed_and_rank: True # a key seed or rank under env.wrapper becomes seed + the env's index, or that index

@@ -29,7 +29,8 @@ Any key can be set as key=value. Each is explained in the files under {folder}""
 _COMMANDS = {
     "eval": """\
 Play episodes with a trained agent, and write results.json.
-  sheeprl-eval checkpoint_path=<run folder> episodes=20 greedy=True env.capture_video=True""",
+  sheeprl-eval checkpoint_path=<run folder> episodes=20 greedy=True env.capture_video=True
+  sheeprl-eval checkpoint_path=<run folder> scenarios=cases.yaml 'baselines=[random,my_module.rule]'""",
     "export": """\
 Write a trained agent's acting step to a file that runs without this package.
   sheeprl-export checkpoint_path=<run folder> out=policy.onnx""",

@@ -13,6 +13,7 @@ from sheeprl.config.schema import PRIVATE
 from sheeprl.config.tree import Tree, flatten, get, put, remove, within
 from sheeprl.config.validation import drop_keys_without_effect
 from sheeprl.errors import UserError
+from sheeprl.text import file_name
 
 
 def _split_dmc_id(id: str) -> list[str]:
@@ -22,7 +23,7 @@ def _split_dmc_id(id: str) -> list[str]:
     return list(match.groups())
 
 
-OmegaConf.register_new_resolver("file_name", lambda text: re.sub(r'[/\\:*?"<>|]|^\.\.$', "_", str(text)), replace=True)
+OmegaConf.register_new_resolver("file_name", lambda text: file_name(text), replace=True)
 OmegaConf.register_new_resolver("dmc_domain", lambda id: _split_dmc_id(id)[0], replace=True)
 OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], replace=True)
 

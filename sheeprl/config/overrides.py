@@ -31,10 +31,13 @@ TEXT_KEYS = (
     "data.source",
     "checkpoint_path",
     "record",
+    "scenarios",
+    "baselines",
     "minari",
     "output_dir",
     "out",
 )
+_LISTS_OF_TEXT = ("data.source", "baselines")
 _REMOVE = object()
 
 
@@ -107,9 +110,10 @@ def is_group(key: str) -> bool:
 
 def _value(key: str, text: str) -> Any:
     quoted = re.fullmatch(r"(['\"]).*\1", text)
-    if key == "data.source" and re.fullmatch(r"\[[^'\"]*\]", text):
+    if key in _LISTS_OF_TEXT and re.fullmatch(r"\[[^'\"]*\]", text):
         return [name.strip() for name in text[1:-1].split(",") if name.strip()]
-    if key in TEXT_KEYS and not quoted and text != "null" and not (key == "data.source" and re.match(r"\[['\"]", text)):
+    structured = (key in _LISTS_OF_TEXT and re.match(r"\[['\"]", text)) or (key == "scenarios" and text[:1] == "{")
+    if key in TEXT_KEYS and not quoted and text != "null" and not structured:
         return text
     try:
         (override,) = OverridesParser.create().parse_overrides([f"key={text}"])

@@ -72,7 +72,7 @@ class EnvConfig(Section):
     wrapper: Annotated[Target, FixedEntries(SUITES)]
     wrappers: Free[tuple[TargetOrPath, ...]] = ()
     image_layout: Fixed[Layout | dict[str, Layout] | None] = None
-    info_keys: Free[tuple[str, ...]] = ()
+    info_keys: Free[tuple[str, ...] | dict[str, Literal["last", "sum", "mean", "max", "min"]]] = ()
     reset_options: Free[dict[str, Any] | None] = None
     seed_every_episode: Free[bool] = True
     own_seed_and_rank: Free[bool] = False
@@ -174,7 +174,12 @@ class EvalConfig(Section):
     greedy: Free[bool]
     stop_at_return: Free[float | None]
     metric: Free[str] = "return"
+    mode: Free[Literal["max", "min"]] = "max"
+    same_episodes: Free[bool] = False
     env: Free[dict[str, Any]] = {}
+
+    def is_as_good(self, score: float, other: float) -> bool:
+        return score >= other if self.mode == "max" else score <= other
 
     @model_validator(mode="after")
     def _can_stop(self) -> Self:
@@ -220,9 +225,12 @@ class Config(Section):
                 f"env= takes a function that makes an env, not a {type(factory).__name__}: env=lambda: MyEnv()"
             )
         wrapper = self.env.wrapper if self.env.wrapper["_target_"] == FACTORY else {"_target_": FACTORY}
-        config = self.model_copy(update={"env": self.env.model_copy(update={"wrapper": wrapper})})
+        config = self.with_env(wrapper=wrapper)
         config._factory = factory
         return config
+
+    def with_env(self, **changes: Any) -> Self:
+        return self.model_copy(update={"env": self.env.model_copy(update=changes)})
 
     @property
     def restore_envs(self) -> bool:
@@ -254,7 +262,16 @@ class ExportCommand(Section):
     checkpoint_path: str
     out: str | None
     minari: str | None
+    opset: Count | None
     trust: bool | None
+
+
+class Scenario(Section):
+    """One named case of an evaluation."""
+
+    seed: CountOrZero | None = None
+    reset_options: dict[str, Any] | None = None
+    env: dict[str, Any] = {}
 
 
 class EvalDevice(Section):
@@ -272,6 +289,9 @@ class EvalCommand(Section):
     greedy: bool
     dream: bool
     record: str | None
+    watch: bool
+    scenarios: str | dict[str, Any] | None
+    baselines: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
     num_threads: Count
     fabric: EvalDevice
     env: dict[str, Any]

@@ -21,7 +21,8 @@ _NEEDS = {
     "a GPU": "torch_backends_cudnn_*",
     "training envs": "buffer.* env.num_envs algo.replay_ratio algo.learning_starts algo.per_rank_pretrain_steps "
     "algo.train_between_episodes algo.overlap_envs checkpoint.restore_envs data.share",
-    "evaluations": "eval.episodes eval.greedy eval.metric",
+    "evaluations": "eval.episodes eval.greedy",
+    "eval.every": "eval.metric eval.mode eval.same_episodes",
     "algo.compile.enabled": "algo.compile.mode",
     "an unsquashed actor": "algo.actor.action_clip",
 }
@@ -56,6 +57,7 @@ def _config_has(config: Config) -> dict[str, Any]:
     return {
         "training envs": not config.data.offline,
         "evaluations": config.eval.every or algo.run_test,
+        "eval.every": config.eval.every,
         "algo.compile.enabled": algo.compile.enabled,
         "an unsquashed actor": not algo.actor.squash,
         "data.source": config.data.source,

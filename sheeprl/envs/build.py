@@ -40,6 +40,12 @@ def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.E
         return PlainNumbers(FirstEnv(build_vector_env(config, count=1)))
     rendered = may_render or bool(config.algo.cnn_keys.encoder)
     env, taken = _made(config, number, render_mode="rgb_array", listed_keys=listed, will_be_rendered=rendered)
+    if hasattr(env, "possible_agents"):
+        raise UserError(
+            f"The {type(env).__name__} is a multi-agent PettingZoo env, and this trains one agent. Wrap it in a "
+            "gymnasium.Env that takes one agent's action and chooses the others', or that joins all agents' "
+            "observations and actions in Dict spaces and sums their rewards."
+        )
     if hasattr(env, "single_observation_space"):
         raise UserError(
             f"The {type(env).__name__} is a vector env. Set env.vectorized=True, and env.num_envs to its size."
@@ -64,7 +70,7 @@ def build_env(config: Config, may_render: bool = True, number: int = 0) -> gym.E
         )
     repeats_itself = "action_repeat" in taken or skipped > 1
     if settings.action_repeat > 1 and not repeats_itself:
-        env = ActionRepeat(env, settings.action_repeat)
+        env = ActionRepeat(env, settings.action_repeat, keep_infos=isinstance(settings.info_keys, dict))
     if settings.max_episode_steps:
         env = (TimeLimit if repeats_itself else EpisodeLimit)(env, settings.max_episode_steps)
     frame_key = rendered_key(env.observation_space, listed)

@@ -16,7 +16,7 @@ from sheeprl.envs.build import build_env, prepare_for_evaluation
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import READABLE, Field, NotFinite
 from sheeprl.envs.codec.spaces import at, leaves, nested, to_array
-from sheeprl.envs.info import LastInfo
+from sheeprl.envs.info import EpisodeInfo
 from sheeprl.envs.process_state import seed_global_generators, seed_spaces
 from sheeprl.envs.rows import Arrays, observation_key
 from sheeprl.envs.video import VideoRecorder
@@ -79,7 +79,7 @@ class Stepper:
             raise UserError(
                 "The env's factory gave the same env twice. Make a new one at each call: env=lambda: MyEnv()"
             )
-        self.info, self.is_seeded = LastInfo(config, envs=1), config.env.seed_every_episode
+        self.info, self.is_seeded = EpisodeInfo(config, envs=1), config.env.seed_every_episode
         self.normalizes = bool(normalizers_of(self.env))
         self.recorder = VideoRecorder(self.env, config.env.action_repeat)
         try:
@@ -97,7 +97,8 @@ class Stepper:
         generator = self._generator()
         observation, info = self.env.reset(seed=env_seed)
         self.info.clear()
-        self.info.add(info)
+        self.info.add(info, is_step=False)
+        self.observation = observation
         self.recorder.start(video)
         outcome = Outcome(self._observe(observation, check_bounds=True), generator=generator)
         outcome = outcome._replace(normalizers=normalizers_of(self.env), dtypes=self.codec.dtypes_of(observation))
@@ -117,15 +118,29 @@ class Stepper:
     def restore_generator(self, state: dict[str, Any]) -> None:
         self.env.unwrapped.np_random.bit_generator.state = state
 
+    def raw_observation(self) -> Any:
+        return self.observation
+
+    def info_keys(self) -> set[str]:
+        return self.info.offered
+
+    def open_window(self) -> None:
+        self.recorder.open_window()
+
     def step(self, action: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(self.codec.actions.decode(action))
+        return self.step_raw(self.codec.actions.decode(action))
+
+    def step_raw(self, action: Any) -> Outcome:
+        """Step with an action in the env's own form."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.observation = observation
         if not math.fabs(reward) <= float(np.finfo(np.float32).max):
             raise NotFinite(f"the reward is {reward}")
         outcome = Outcome(self._observe(observation, terminated or truncated), float(reward), terminated, truncated)
         outcome = outcome._replace(normalizers=normalizers_of(self.env)) if self.normalizes else outcome
         self.info.add(info)
         if self.record:
-            self.record.add(self.codec.actions.decode(action), observation, outcome.reward, terminated, truncated)
+            self.record.add(action, observation, outcome.reward, terminated, truncated)
         if not outcome.done:
             return outcome
         self.recorder.finish()
@@ -133,7 +148,7 @@ class Stepper:
 
     def close(self) -> None:
         del _IN_USE[id(self.env.unwrapped)]
-        self.recorder.finish()
+        self.recorder.close()
         self.env.close()
 
     def _generator(self) -> dict[str, Any] | None:

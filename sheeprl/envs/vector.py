@@ -12,7 +12,7 @@ from sheeprl.envs.base import Envs, FinishedEpisode
 from sheeprl.envs.build import build_vector_env
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import NotFinite
-from sheeprl.envs.info import LastInfo
+from sheeprl.envs.info import EpisodeInfo
 from sheeprl.envs.pool import MAX_FAILURES_IN_A_ROW, STEPS_THAT_PROVE_HEALTH
 from sheeprl.envs.process_state import seed_global_generators
 from sheeprl.envs.rows import Arrays
@@ -114,7 +114,7 @@ class VectorStepper:
         except BaseException:
             envs.close()
             raise
-        self.info = LastInfo(config, self.count)
+        self.info = EpisodeInfo(config, self.count)
 
     def reset(self, seed: int, saved: Normalizers) -> Tick:
         restore_normalizers(self.envs.env, saved)
@@ -134,7 +134,7 @@ class VectorStepper:
         stored, observation = np.tanh(reward) if self.clip_rewards else reward, self._encoded(step.observation)
         row = rows.make_row(observation, actions, stored, is_first, step.terminated & done)
         for info, about in step.infos:
-            self.info.add(info, about)
+            self.info.add(info, about, is_step=~is_first)
         self.returns += reward
         self.lengths += ~is_first
         ended = np.flatnonzero(done)

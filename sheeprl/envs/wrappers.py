@@ -13,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 
 from sheeprl.config.targets import accepts
 from sheeprl.envs.codec.spaces import to_array
+from sheeprl.envs.info import FRAMES
 from sheeprl.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -109,9 +110,11 @@ class EpisodeLimit(TimeLimit):
 
 
 class ActionRepeat(gym.Wrapper):
-    def __init__(self, env: gym.Env, times: int) -> None:
+    """With `keep_infos`, each frame's info is passed on too, so that a sum or a maximum misses none."""
+
+    def __init__(self, env: gym.Env, times: int, keep_infos: bool = False) -> None:
         super().__init__(env)
-        self.times = times
+        self.times, self.keep_infos = times, keep_infos
 
     def step(self, action: Any) -> Step:
         total, infos = 0.0, dict[str, Any]()
@@ -119,6 +122,8 @@ class ActionRepeat(gym.Wrapper):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             infos |= info
+            if self.keep_infos:
+                infos.setdefault(FRAMES, []).append(dict(info))
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, infos

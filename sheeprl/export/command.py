@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from rich.filesize import decimal
 from torch.export import ExportedProgram
 
 from sheeprl import scoped
 from sheeprl.config.schema import Config, ExportCommand
+from sheeprl.config.validation import validate
 from sheeprl.data import minari_datasets
 from sheeprl.data.run_replay import RunReplay
 from sheeprl.envs.codec import Codec
@@ -25,7 +28,8 @@ from sheeprl.export.step import ActingStep, description, raw_fields
 from sheeprl.files import unused
 from sheeprl.nn.shortcuts import switch
 from sheeprl.policy import Player
-from sheeprl.policy.loading import load
+from sheeprl.policy.loading import load, load_original
+from sheeprl.runs import checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +40,7 @@ _MOST_MISSES = 2  # rounding can tip a draw between two classes that are as good
 
 class Format(NamedTuple):
     modules: tuple[str, ...]  # of the extra that is named after it
-    write: Callable[[ActingStep, str, Path], None]  # the step and its description
+    write: Callable[[ActingStep, str, Path, int | None], None]  # the step, its description, the file and an opset
     open: Callable[[Path], Run]
 
 
@@ -51,7 +55,7 @@ def traced(step: ActingStep) -> ExportedProgram:
     return program
 
 
-def _write_pt2(step: ActingStep, description: str, path: Path) -> None:
+def _write_pt2(step: ActingStep, description: str, path: Path, opset: int | None = None) -> None:
     torch.export.save(traced(step), path, extra_files={"description.json": description})
 
 
@@ -60,13 +64,18 @@ def _open_pt2(path: Path) -> Run:
     return lambda inputs: [output.numpy() for output in module(*map(torch.from_numpy, inputs))]
 
 
-def _write_onnx(step: ActingStep, description: str, path: Path) -> None:
+def _write_onnx(step: ActingStep, description: str, path: Path, opset: int | None = None) -> None:
     inputs, outputs = ([port.name for port in ports] for ports in (step.inputs, step.outputs))
     with warnings.catch_warnings(action="ignore"), ExitStack() as quiet:
         for logger in ("torch.onnx", "onnxscript", "onnx_ir"):
             quiet.enter_context(scoped.log_level(logger, logging.ERROR))
-        program = torch.onnx.export(traced(step), input_names=inputs, output_names=outputs, verbose=False)
+        program = torch.onnx.export(
+            traced(step), input_names=inputs, output_names=outputs, opset_version=opset, verbose=False
+        )
     assert program is not None
+    if opset not in (None, written := program.model.opset_imports[""]):
+        raise UserError(f"This agent cannot be written with opset={opset}. Leave that out, or use opset={written}.")
+    log.info("ONNX opset %d", written)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     program.model.metadata_props["description"] = description
@@ -127,7 +136,11 @@ def _random(field: Field, envs: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def export(options: ExportCommand) -> None:
-    if options.out or not options.minari:
+    if options.opset and not (options.out or "policy.onnx").lower().endswith(".onnx"):
+        raise UserError("opset applies only to an .onnx file. Leave it out.")
+    if options.out and options.out.lower().endswith(".ckpt"):
+        _export_weights(options, Path(options.out).expanduser())
+    elif options.out or not options.minari:
         _export_policy(options, Path(options.out).expanduser() if options.out else unused(Path("policy.onnx"), "out="))
     if options.minari:
         replay = RunReplay(Path(options.checkpoint_path).expanduser())
@@ -137,13 +150,35 @@ def export(options: ExportCommand) -> None:
         log.info("Wrote %s, with %s, to %s", options.minari, counts, minari_datasets.folder_of(options.minari))
 
 
+def _export_weights(options: ExportCommand, out: Path) -> None:
+    """Write what acting and `checkpoint.init_from` need. No code that the config names is called."""
+    if re.fullmatch(r"ckpt_\d+_\d+\.ckpt", out.name) or out.is_dir():
+        raise UserError(f"out={options.out} would pass for a checkpoint that can be resumed. Name it agent.ckpt, say.")
+    try:
+        found = checkpoint.find(options.checkpoint_path)
+    except checkpoint.Foreign as foreign:
+        path, saved = foreign.path, load_original(foreign.path, options.trust)
+    else:
+        path, saved = found.path, found.checkpoint
+    if out.exists() and out.samefile(path):
+        raise UserError(
+            f"out={options.out} is the checkpoint itself, which would lose its optimizers. Name another file."
+        )
+    kept = {key: saved[key] for key in ("config_source", "policy_step", "agent")} | {"updates": saved.get("updates", 0)}
+    try:
+        checkpoint.write(out, validate(Config, saved["config"]), Codec.from_dict(saved["codec"]), kept)
+    except OSError as error:
+        raise UserError(f"{out} cannot be written: {error.strerror}. Choose another out=.") from error
+    log.info("Wrote %s, of %s, from %s", out, decimal(out.stat().st_size), path)
+
+
 def _export_policy(options: ExportCommand, out: Path) -> None:
     """The file takes its place only once it has passed the check."""
     if (name := out.suffix.lower()[1:]) not in FORMATS or out.is_dir():
-        raise UserError(f"out={options.out} must be a file that ends in .onnx or .pt2.")
+        raise UserError(f"out={options.out} must be a file that ends in .onnx, .pt2 or .ckpt.")
     for module in FORMATS[name].modules:
         import_extra(module, name)
-    path, config, player, _ = load(options.checkpoint_path, torch.device("cpu"), options.trust)
+    path, config, player, *_ = load(options.checkpoint_path, torch.device("cpu"), options.trust)
     step, outside = ActingStep(player), list(_outside(config, player.codec))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -152,7 +187,7 @@ def _export_policy(options: ExportCommand, out: Path) -> None:
         raise UserError(f"{out} cannot be written: {error.strerror}. Choose another out=.") from error
     with scratch:
         draft = Path(scratch.name, f"{out.stem}.{name}")
-        FORMATS[name].write(step, json.dumps(description(player.codec, step.state_size, outside)), draft)
+        FORMATS[name].write(step, json.dumps(description(player.codec, step.state_size, outside)), draft, options.opset)
         compared = compare(FORMATS[name].open(draft), step, player)
         for file in list(draft.parent.iterdir()):  # a large ONNX model has its weights beside it
             file.replace(out if file == draft else out.with_name(file.name))

@@ -16,7 +16,7 @@ from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
 from sheeprl.nn.device import float32_on_cpu
 from sheeprl.policy.player import Player
-from sheeprl.runs.checkpoint import Foreign, find
+from sheeprl.runs.checkpoint import Checkpoint, Foreign, find
 
 Factory = Callable[..., Any] | None
 
@@ -47,6 +47,14 @@ class Loaded(NamedTuple):
     config: Config
     player: Player
     env: StoredEnv
+    policy_step: int
+
+
+def load_original(file: Path, trust: bool | None, factory: Factory = None, changes: Tree | None = None) -> Checkpoint:
+    """Convert a checkpoint of the original SheepRL. Its env is built once, for its spaces."""
+    from sheeprl.original.importing import checkpoint_of  # it takes Hydra
+
+    return checkpoint_of(file, lambda source, own: StoredEnv(source, own, trust, factory).config(changes))
 
 
 @float32_on_cpu()
@@ -59,10 +67,7 @@ def load(
         found = find(path)
         file, checkpoint = found.path, found.checkpoint
     except Foreign as foreign:
-        from sheeprl.original.importing import checkpoint_of
-
-        file = foreign.path
-        checkpoint = checkpoint_of(file, lambda source, own: StoredEnv(source, own, trust, factory).config(changes))
+        file, checkpoint = foreign.path, load_original(foreign.path, trust, factory, changes)
     config, codec = validate(Config, checkpoint["config"]), Codec.from_dict(checkpoint["codec"])
     strict = trust is False and changes is None
     Trust(trust).require_code(config.with_factory(factory), (*NETWORKS, *ENV) if strict else NETWORKS)
@@ -74,4 +79,6 @@ def load(
     if device.type == "mps" and any(x.dtype == torch.float64 for x in networks.buffers()):
         raise UserError("This agent keeps its scales in float64, which Apple's mps lacks. Load it with device='cpu'.")
     player = Player(networks.to(device), codec, device)
-    return Loaded(file, config, player, StoredEnv(checkpoint["config_source"], config, trust, factory))
+    return Loaded(
+        file, config, player, StoredEnv(checkpoint["config_source"], config, trust, factory), checkpoint["policy_step"]
+    )

@@ -34,7 +34,7 @@ class Policy:
     """
 
     def __init__(self, loaded: Loaded, greedy: bool) -> None:
-        _, self._config, self._player, self._env = loaded
+        self._config, self._player, self._env = loaded.config, loaded.player, loaded.env
         self._greedy, self._codec = greedy, self._player.codec
         self._batch: Batch = ()  # of the last observation
 

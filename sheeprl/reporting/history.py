@@ -15,9 +15,16 @@ from sheeprl.errors import UserError, did_you_mean
 from sheeprl.files import natural_order
 
 Series = tuple[np.ndarray, np.ndarray]  # x, y
+_NAMING_THE_TASK = (
+    "env.id",
+    "env.wrapper.id",
+    "env.wrapper._target_",
+    "env.wrapper.domain_name",
+    "env.wrapper.task_name",
+)
 # Runs that differ only in these are the same experiment.
 _INCIDENTAL = (
-    *("seed", "log_root", "root_dir", "run_name", "num_threads", "checkpoint.", "metric.", "eval."),
+    *("seed", "trust", "log_root", "root_dir", "run_name", "num_threads", "checkpoint.", "metric.", "eval."),
     *("algo.total_steps", "algo.run_test", "algo.compile.", "algo.capture_graph"),
     *("fabric.accelerator", "env.capture_video", "env.sync_env"),
 )
@@ -99,21 +106,31 @@ def _series(points: Sequence[tuple[float, float]]) -> Series:
     return x, y
 
 
-def by_env_and_experiment(folders: Sequence[str | Path]) -> dict[str, dict[str, list[History]]]:
-    by_env: dict[str, list[History]] = {}
-    for run in find_runs(folders):
-        by_env.setdefault(run.config["env.id"], []).append(run)
-    return {env: experiments(runs) for env, runs in by_env.items()}
+def by_env_and_experiment(
+    folders: Sequence[str | Path], across_envs: bool = False
+) -> dict[str, dict[str, list[History]]]:
+    """`across_envs`, an experiment has the same label in every env."""
+    runs = find_runs(folders)
+    groups = [runs] if across_envs else [[run for run in runs if run.config["env.id"] == env] for env in _envs(runs)]
+    found: dict[str, dict[str, list[History]]] = {env: {} for env in _envs(runs)}
+    for label, members in (pair for group in groups for pair in experiments(group, across_envs).items()):
+        for run in members:
+            found[run.config["env.id"]].setdefault(label, []).append(run)
+    return found
 
 
-def experiments(runs: list[History]) -> dict[str, list[History]]:
+def _envs(runs: list[History]) -> list[str]:
+    return list(dict.fromkeys(run.config["env.id"] for run in runs))
+
+
+def experiments(runs: list[History], across_envs: bool = False) -> dict[str, list[History]]:
     """Runs by label. A run that was resumed into a new folder holds its whole history, and stands for the old one."""
     newest = {(run.folder.resolve().parent, repr(_settings(run)), run.config["seed"]): run for run in runs}
     latest = sorted(newest.values(), key=lambda run: run.config["seed"])
     groups: dict[str, list[History]] = {}
     for run in latest:
-        groups.setdefault(repr(_settings(run)), []).append(run)
-    settings = [_settings(group[0]) for group in groups.values()]
+        groups.setdefault(repr(_settings(run, across_envs)), []).append(run)
+    settings = [_settings(group[0], across_envs) for group in groups.values()]
     labelled: dict[str, list[History]] = {}
     for own, group in zip(settings, groups.values(), strict=True):
         namesakes = [other for other in settings if other["exp_name"] == own["exp_name"]]
@@ -123,5 +140,9 @@ def experiments(runs: list[History]) -> dict[str, list[History]]:
     return labelled
 
 
-def _settings(run: History) -> Tree:
-    return {key: value for key, value in run.config.items() if not key.startswith(_INCIDENTAL)}
+def _settings(run: History, without_env: bool = False) -> Tree:
+    settings = {key: value for key, value in sorted(run.config.items()) if not key.startswith(_INCIDENTAL)}
+    if not without_env:
+        return settings
+    name = settings["exp_name"].replace(settings["env.id"], "").strip("_") or settings["algo.name"]
+    return {key: value for key, value in settings.items() if key not in _NAMING_THE_TASK} | {"exp_name": name}

@@ -4,7 +4,7 @@ import csv
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from sheeprl.errors import UserError, import_extra
+from sheeprl.errors import UserError
+from sheeprl.reporting import aggregates
 from sheeprl.reporting.history import History, Series, by_env_and_experiment
 from sheeprl.text import printable, spreadsheet_text
 
@@ -74,15 +75,24 @@ def _curve(run: History, unit: str, tag: str | None) -> Series:
     return x[known], y[known]
 
 
-def write_scores(folders: Sequence[str | Path], out: Path, tag: str | None) -> None:
-    if not (rows := list(_rows(folders, tag))):
+def write_scores(
+    folders: Sequence[str | Path], out: Path, tag: str | None, aggregate: bool = False, human: bool = False
+) -> None:
+    """Write a row for each env and experiment, or with `aggregate` one for each experiment over all envs."""
+    scored = list(_scored(folders, tag, aggregate, human))
+    by_experiment: dict[str, dict[str, np.ndarray]] = {}
+    for env, label, _, _, scores in scored:
+        by_experiment.setdefault(label, {})[env] = scores
+    if not scored:
         raise UserError("These runs have no score yet. Wait for an episode to end, or for a logged step.")
+    columns = aggregates.COLUMNS if aggregate else _COLUMNS
+    rows = list(aggregates.aggregate_rows(by_experiment) if aggregate else starmap(_row, scored))
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8", newline="") as file:
         if out.suffix.lower() == ".csv":
-            csv.writer(file).writerows([_COLUMNS, *([_cell(x, spreadsheet_text) for x in row] for row in rows)])
+            csv.writer(file).writerows([columns, *([_cell(x, spreadsheet_text) for x in row] for row in rows)])
         else:
-            lines = [_COLUMNS, ["---"] * len(_COLUMNS), *([_cell(x, _escaped) for x in row] for row in rows)]
+            lines = [columns, ["---"] * len(columns), *([_cell(x, _escaped) for x in row] for row in rows)]
             file.writelines(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -93,26 +103,24 @@ def final_score(run: History, tag: str | None) -> tuple[float, float] | None:
     return (steps.max(), values[steps >= (1 - _LAST_SHARE) * steps.max()].mean()) if len(steps) else None
 
 
-def interquartile_mean(scores: np.ndarray) -> tuple[float, float | None, float | None]:
-    """With its 95% interval from a seeded percentile bootstrap, which one score does not have."""
-    stats = import_extra("scipy.stats", "tables")
-    iqm = partial(stats.trim_mean, proportiontocut=0.25)
-    if len(scores) < 2:
-        return iqm(scores), None, None
-    found = stats.bootstrap((scores,), iqm, vectorized=True, method="percentile", rng=np.random.default_rng(0))
-    return iqm(scores), *found.confidence_interval
+def _row(env: str, label: str, steps: int, seeds: str, scores: np.ndarray) -> list[str | float | None]:
+    figures = [scores.mean(), *aggregates.with_interval(aggregates.interquartile_mean, [scores])]
+    return [env, label, steps, seeds, " ".join(f"{x:.6g}" for x in scores), *figures]
 
 
-def _rows(folders: Sequence[str | Path], tag: str | None) -> Iterator[list[str | float | None]]:
-    for env, experiments in by_env_and_experiment(folders).items():
+def _scored(
+    folders: Sequence[str | Path], tag: str | None, across_envs: bool, human: bool
+) -> Iterator[tuple[str, str, int, str, np.ndarray]]:
+    """The env, the experiment, its fewest steps, its seeds and their scores."""
+    for env, experiments in by_env_and_experiment(folders, across_envs).items():
         for label, runs in experiments.items():
             finals = {run: final for run in runs if (final := final_score(run, tag))}
             for run in (run for run in runs if run not in finals):
                 log.warning("%s has no score yet, and is left out.", run.folder)
             if finals:
                 steps, scores = np.array(list(finals.values())).T
-                seeds, each = " ".join(str(run.config["seed"]) for run in finals), " ".join(f"{x:.6g}" for x in scores)
-                yield [env, label, int(steps.min()), seeds, each, scores.mean(), *interquartile_mean(scores)]
+                seeds = " ".join(str(run.config["seed"]) for run in finals)
+                yield env, label, int(steps.min()), seeds, aggregates.human_normalized(env, scores) if human else scores
 
 
 def _cell(value: str | float | None, text: Callable[[str], str]) -> str:

@@ -42,7 +42,7 @@ class Foreign(UserError):
 
 def write(path: Path, config: Config, codec: Codec, content: Checkpoint) -> None:
     header = {"format_version": FORMAT_VERSION, "config": config.to_stored(), "codec": codec.to_dict()}
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         torch.save(portable(header | content), file)
 

@@ -1,13 +1,19 @@
 """Saving a run to checkpoints, and restoring it. Nothing else deletes a file that a checkpoint names."""
 
+import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
+from sheeprl.config.schema import Config
+from sheeprl.config.tree import Tree, flatten, within
+from sheeprl.config.validation import validate
 from sheeprl.envs.base import Envs
+from sheeprl.envs.info import reductions
 from sheeprl.errors import UserError
 from sheeprl.files import delete
 from sheeprl.nn.ranks import Ranks
@@ -18,6 +24,11 @@ from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import RunFolder, RunLocks, named_run, new_version
 from sheeprl.training.schedule import Schedule
 from sheeprl.training.setup.job import Job, Resume
+
+log = logging.getLogger(__name__)
+
+_NO_BEARING_ON_A_SCORE = ["eval.every", "eval.stop_at_return", "env.num_envs", "env.sync_env", "env.info_keys"]
+_NO_BEARING_ON_A_SCORE += ["env.capture_video", "env.step_timeout"]
 
 
 class Stateful(Protocol):
@@ -85,13 +96,16 @@ class Checkpointer:
             self.parts[name].load_state_dict(own[name])
 
     def keep_if_best(self, score: float) -> None:
-        path, metric = self.folder.best_checkpoint, self.job.config.eval.metric
-        try:
+        """A best checkpoint that was chosen by another measure is kept as `best_<step>.ckpt`."""
+        path, config = self.folder.best_checkpoint, self.job.config
+        with suppress(UserError):  # there is none yet, or it is damaged
             best = checkpoint.read_verified(path)
-            if best["config"]["eval"].get("metric", "return") == metric and best["score"] >= score:
+            if _measure(validate(Config, best["config"])) != _measure(config):
+                names = (f"best_{best['policy_step']}{f'_{n}' * bool(n)}.ckpt" for n in count())
+                kept = path.rename(next(other for other in map(path.with_name, names) if not other.exists()))
+                log.info("Evaluations now measure something else, so the best checkpoint so far is kept as %s", kept)
+            elif config.eval.is_as_good(best["score"], score):
                 return
-        except UserError:  # there is none yet, or it is damaged
-            pass
         self._write(path, {"agent": self.agent.networks.weights(), "score": score})
 
     def _needless(self) -> list[Path]:
@@ -139,6 +153,13 @@ def open_folder(job: Job, saved: Checkpoint | None, locks: RunLocks) -> RunFolde
     if job.note:
         job.note.write_bytes(bytes(folder.path.absolute()))
     return folder
+
+
+def _measure(config: Config) -> Tree:
+    """The settings that decide an evaluation's score."""
+    values = flatten({key: x for key, x in config.to_stored().items() if key in ("seed", "env", "eval")})
+    how = {"reduction": reductions(config).get(config.eval.metric)}
+    return {key: x for key, x in values.items() if not within(key, *_NO_BEARING_ON_A_SCORE)} | how
 
 
 def _best_step(run: RunFolder) -> float:

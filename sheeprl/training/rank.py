@@ -190,7 +190,7 @@ class RankRunner:
         log.info("Reached %s at %s.", trainer.finished, _progress(trainer))
         try:
             if trainer.reporter and self.job.config.algo.run_test:
-                trainer.reporter.test()
+                trainer.reporter.test(trainer.checkpointer.newest)
         finally:
             if saved := trainer.checkpointer.newest:
                 call = f"sheeprl.evaluate({str(saved)!r}, env=...)"

@@ -9,8 +9,11 @@ from pathlib import Path
 import torch
 
 from sheeprl.envs.base import Envs, FinishedEpisode
+from sheeprl.envs.info import label
 from sheeprl.envs.workers import EnvFailure
-from sheeprl.evaluation import Results, play
+from sheeprl.errors import UserError, did_you_mean
+from sheeprl.evaluation.episodes import AgentPolicy, conditions, play
+from sheeprl.evaluation.results import Results, save_results
 from sheeprl.nn.device import Tensors
 from sheeprl.policy import Player
 from sheeprl.replay.sampler import BatchSource
@@ -63,14 +66,27 @@ class Reporter:
         config, step = self.config, self.schedule.policy_step
         if not self.schedule.due("eval", config.eval.every):
             return {}
-        seeds = [derive_seed(config.seed, "eval", step, n) for n in range(config.eval.episodes)]
+        seeds = [
+            derive_seed(config.seed, "eval", step * (not config.eval.same_episodes), n)
+            for n in range(config.eval.episodes)
+        ]
         try:
-            results = self._play(seeds if self.evaluation.env.seed_every_episode else [config.seed, *seeds[1:]])
+            results = self._play(
+                seeds
+                if self.evaluation.env.seed_every_episode
+                else [config.seed + config.env.num_envs * self.schedule.ranks, *seeds[1:]]
+            )
         except EnvFailure as failure:
             log.warning("The evaluation at policy step %d is left out: its env failed (%s).", step, failure.summary)
             results = None
         if self.signals.received:
             return {}
+        if results and config.eval.metric != "return" and label(config.eval.metric) not in results.by_key():
+            raise UserError(
+                f"The env's info gave no number for eval.metric={config.eval.metric}."
+                f"{did_you_mean(config.eval.metric, [*results.info_keys, 'return'])} Resume with return or one of its "
+                f"keys, which are: {', '.join(sorted(results.info_keys)) or 'none'}."
+            )
         self.schedule.mark_done("eval")
         if not results:
             return {}
@@ -97,7 +113,7 @@ class Reporter:
             self.logs.curves.log(values, schedule.policy_step)
         return values
 
-    def test(self) -> None:
+    def test(self, checkpoint: Path | None) -> None:
         """Play the final test, on other episodes than those which may have stopped the run."""
         if not self.evaluation.env.exists:
             return
@@ -105,7 +121,8 @@ class Reporter:
         if results := self._play(
             range(config.seed, config.seed + (1 if config.dry_run else config.eval.episodes)), folder
         ):
-            results.save(folder)
+            measured = conditions(self.evaluation, checkpoint, self.schedule.policy_step, config.eval.greedy)
+            save_results(results.to_dict() | measured, folder)
             means = {"cumulative_reward": results.mean} | results.info_means()
             self.logs.curves.log({f"Test/{key}": mean for key, mean in means.items()}, self.schedule.policy_step)
             log.info("%s", results)
@@ -115,7 +132,9 @@ class Reporter:
             return None
         self.player.codec = self.envs.codec
         with self.display.during("evaluating"):
-            return play(self.player, self.evaluation, seeds, self.config.eval.greedy, folder, self.signals.deadline)
+            return play(
+                AgentPolicy(self.player, self.config.eval.greedy), self.evaluation, seeds, folder, self.signals.deadline
+            )
 
     def _dream(self, batches: BatchSource) -> None:
         step, player = self.schedule.policy_step, self.player

@@ -131,7 +131,9 @@ class Trainer:
                     score := means.get(config.metric if config.metric == "return" else label(config.metric))
                 ) is not None:
                     self.checkpointer.keep_if_best(score)
-                    self.reached_goal = config.stop_at_return is not None and score >= config.stop_at_return
+                    self.reached_goal = config.stop_at_return is not None and config.is_as_good(
+                        score, config.stop_at_return
+                    )
                 evaluated = {f"Eval/{key}": mean for key, mean in means.items()}
                 logged = self.reporter.report(evaluated, self.batches, bool(self.finished))
                 for hook, metrics in (("on_evaluation", evaluated), ("on_log", logged)):

@@ -35,8 +35,8 @@ FOR_DATA_OR_EXPLORING = (
 NOT_READ_BY_A_PLAIN_RUN = {
     "trust",
     *("algo.intrinsic_reward_multiplier", "buffer.load_from_exploration"),  # for exploring
-    *("algo.loss_scales.cloning", "data.share", "data.accept_changes"),  # for recorded data
-    *("algo.dense_units", "algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them
+    *("data.share", "data.accept_changes"),  # for recorded data
+    *("algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them
     *("checkpoint.resume_from", "checkpoint.refill_replay", "metric.log_level"),  # read before the launch
     *("algo.compile.mode", "env.autoreset_mode"),
     "algo.actor.entropy_half_life",  # for an entropy target

@@ -1,7 +1,6 @@
 """Tables of final scores."""
 
 import csv
-import sys
 from pathlib import Path
 
 import pytest
@@ -36,8 +35,3 @@ def test_a_table_has_each_seed_the_mean_and_the_interquartile_mean_with_a_seeded
 
 def test_a_figure_can_be_a_pdf(command):
     assert command("runs/8", "--out", "a.pdf", entry="plot").code == 0 and Path("a.pdf").read_bytes()[:4] == b"%PDF"
-
-
-def test_without_the_extra_it_is_named(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "scipy.stats", None)
-    assert 'pip install ".[tables]"' in command("runs", "--out", "a.csv", entry="plot").err

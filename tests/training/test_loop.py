@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from sheeprl.evaluation import Results
+from sheeprl.evaluation.results import Results
 from sheeprl.reporting.history import History
 from sheeprl.training import reporter
 from sheeprl.training.schedule import Ratio, Schedule

@@ -98,7 +98,7 @@ def test_highest_precision_holds_for_convolutions_too_and_a_callers_own_comes_ba
 
 
 @pytest.mark.parametrize(
-    ("overlap", "tick"), [(True, "act update update wait step"), (False, "update update act wait step")]
+    ("overlap", "tick"), [(True, "act train_on train_on wait step"), (False, "train_on train_on act wait step")]
 )
 def test_a_tick_waits_once_and_with_overlap_never_for_its_own_updates(overlap, tick, monkeypatch):
     """A device works in order, so to wait for a copy is to wait for all that was started before it."""
@@ -109,8 +109,8 @@ def test_a_tick_waits_once_and_with_overlap_never_for_its_own_updates(overlap, t
         monkeypatch.setattr(owner, name, lambda *args: events.append(name) or function(*args))
 
     def fetch(tensor, name="wait"):
-        started, copy = events.count("update"), tensor.clone()
-        return lambda: (lags.append(events.count("update") - started), events.append(name), copy.numpy())[-1]
+        started, copy = events.count("train_on"), tensor.clone()
+        return lambda: (lags.append(events.count("train_on") - started), events.append(name), copy.numpy())[-1]
 
     noting(DreamerAgent, "act"), noting(DreamerAgent, "train_on"), noting(EnvPool, "step")
     monkeypatch.setattr(collector, "fetch", fetch)

@@ -10,11 +10,21 @@ INSTALL_OPENGL = (
 )
 
 
+def can_open_windows() -> bool:
+    """Whether there is a display, or the user has chosen a driver for pygame."""
+    return _has_display() or ("SDL_VIDEODRIVER" in os.environ and "SHEEPRL_CHOSE_SDL_DRIVER" not in os.environ)
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
 def choose_backends() -> None:
     """MuJoCo reads MUJOCO_GL once, when it is imported. Pygame would print an error for the missing display."""
-    if sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+    if _has_display():
         return
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if "SDL_VIDEODRIVER" not in os.environ:
+        os.environ.update(SDL_VIDEODRIVER="dummy", SHEEPRL_CHOSE_SDL_DRIVER="1")
     if "MUJOCO_GL" not in os.environ:
         if ctypes.util.find_library("EGL") and ctypes.util.find_library("OpenGL"):
             os.environ["MUJOCO_GL"] = "egl"

@@ -1,0 +1,1 @@
+"""Playing episodes with policies that do not learn, and comparing their results."""
