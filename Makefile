@@ -10,10 +10,13 @@ DMC = $(shell $(BIN)/python -c 'import sys; print("dmc," * (sys.version_info < (
 WORKERS = $(shell $(BIN)/python -c 'import os; print(min(4, os.cpu_count() + 1))')
 PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: train test test-quick test-torch gpu-check lint
+.PHONY: train train-pixels test test-quick test-torch gpu-check lint
 
 train: .venv/.core
 	$(BIN)/sheeprl exp=dreamer_v3_cartpole
+
+train-pixels: .venv/.core
+	$(BIN)/sheeprl exp=dreamer_v3_pixels env.id=examples.orchard:Orchard-v0 algo.total_steps=15_000
 
 test: lint
 	$(PYTEST)
@@ -49,5 +52,5 @@ $(BIN)/python:
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv with every extra, which takes a few minutes the first time."
-	$(INSTALL) --editable ".[dev,atari,crafter,$(DMC)mujoco,retro,mlflow,wandb,slurm,onnx,minari,examples]"
+	$(INSTALL) --editable ".[dev,atari,crafter,$(DMC)mujoco,retro,mlflow,wandb,slurm,onnx,minari,tables,hdf5,examples]"
 	@touch $@ .venv/.core

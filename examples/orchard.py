@@ -1,6 +1,6 @@
 """A small game to learn from pixels: catch the green apples, and let the red ones fall.
 
-    PYTHONPATH=examples sheeprl exp=dreamer_v3_pixels env.id=orchard:Orchard-v0 algo.total_steps=15_000
+    sheeprl exp=dreamer_v3_pixels env.id=examples.orchard:Orchard-v0 algo.total_steps=15_000
 
 The two kinds of apple are equally bright, so only their colour tells them apart. `env.wrapper.clouds=True` puts a
 moving sky behind them. Run this file for the scores of random play and of a rule that knows where the apple is.

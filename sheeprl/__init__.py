@@ -75,11 +75,16 @@ def load(
     return Policy(loading.load(path, choose_device(str(device), "device"), trust, env), greedy)
 
 
-def episodes(source: "str | Path") -> Iterator[dict[str, Any]]:
-    """The episodes of a run's replay, a Minari dataset or a folder of .npz files, read one at a time.
+def episodes(source: "str | Path", **options: Any) -> Iterator[dict[str, Any]]:
+    """The episodes of anything that `data.source` takes, read one at a time.
 
-    Each has N + 1 `observations`, and N `actions`, `rewards`, `terminations` and `truncations`.
+    Each has N + 1 `observations`, and N `actions`, `rewards`, `terminations` and `truncations`. The options are the
+    keys of `data` that say how to read it, and `reward` may be a function.
     """
-    from sheeprl.data.sources import episodes_of, open_source
+    from sheeprl.config.schema import Reading
+    from sheeprl.config.validation import validate
+    from sheeprl.data.sources import episodes_of, open_source, reward_function, whole_episodes
 
-    return (episode for _, episode in episodes_of(open_source(source)))
+    function = options["reward"] if callable(options.get("reward")) else None
+    reading = validate(Reading, options | ({"reward": repr(function)} if function else {}))
+    return whole_episodes(episodes_of(open_source(source, reading), function or reward_function(reading)))

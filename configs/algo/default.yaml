@@ -12,12 +12,14 @@ run_test: True # evaluate for eval.episodes after training
 gamma: 0.996996996996997 # discount, 1 - 1/333
 lmbda: 0.95 # lambda of the lambda returns
 horizon: 15 # steps of imagination
+imagine_from: null # imagination starts from at most this many rows at the end of each window; null is from all
 dynamics_horizon: null # at most this many, where the actor's gradient passes through the dynamics
 unimix: 0.01 # share of uniform probability mixed into each latent
 two_hot_limit: 20 # the bins of rewards and values reach this far in symlog space
 
 standardize_vectors: False # read each number in deviations from its running mean, in place of symlog
 carry_vectors: False # keep the vectors in the model's state, and predict how they change
+coarse_side: null # 8, 16 or 32: MLPs read and predict a view of the images with this many cells a side, in place of the conv stacks
 scale_rewards: False # divide rewards by their running root mean square
 continue_gradient: False # the actor's gradient through the dynamics also passes through the probability of going on
 detach_task_heads: False # the reward and continue losses do not shape the model's state
@@ -49,7 +51,7 @@ mlp_keys:
   decoder: null # those to reconstruct; null is the encoder's
 
 capture_graph: True # replay the update as one graph of kernels: on one GPU, or for a small model on a CPU
-overlap_envs: auto # choose the next actions before the updates, so the envs step while the device trains; auto is on a GPU
+overlap_envs: auto # choose the next actions before the updates, so the envs step while the agent trains; auto is on a GPU
 compile:
   enabled: False # torch.compile the step functions
   mode: default # default or max-autotune-no-cudagraphs; reduce-overhead and max-autotune also imply capture_graph
@@ -57,6 +59,7 @@ compile:
 loss_scales:
   observation: 1.0 # weight of the decoder's loss
   image: 1.0 # weight of the images within it
+  reward: 1.0 # weight of the reward loss
   replay_value: 0.0 # weight of the critic's loss on replayed rows
   cloning: 0.0 # weight of the actor's error on the actions in data.source
 

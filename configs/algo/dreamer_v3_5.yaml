@@ -13,7 +13,6 @@ mlp_layers: 3
 cnn_channels_multiplier: 64
 
 loss_scales:
-  reward: 1.0 # weight of the reward loss
   continue: 1.0 # weight of the continue loss
   dynamic: 1.0 # weight of the KL that trains the prior
   representation: 0.1 # weight of the KL that trains the posterior

@@ -6,12 +6,13 @@ defaults:
   - _self_
 
 env:
-  sync_env: True
+  sync_env: auto
   screen_size: 32
 algo:
   total_steps: 20000
   learning_starts: 500
   replay_ratio: 0.35
+  overlap_envs: True
   per_rank_batch_size: 24
   per_rank_sequence_length: 8
   horizon: 10

@@ -113,6 +113,7 @@ class LossScales(Section):
     observation: Free[NonNegative]
     replay_value: Free[NonNegative]
     image: Free[NonNegative] = 1
+    reward: Free[NonNegative] = 1
     cloning: Free[NonNegative] = 0
 
 
@@ -177,6 +178,8 @@ class AlgoConfig(Section):
     overlap_envs: Free[bool | Literal["auto"]] = False
     standardize_vectors: Fixed[bool] = False
     carry_vectors: Fixed[bool] = False
+    coarse_side: Fixed[Literal[8, 16, 32] | None] = None
+    imagine_from: Free[Annotated[Size, Field(ge=2)] | None] = None
     scale_rewards: Fixed[bool] = False
     continue_gradient: Free[bool] = False
     dynamics_horizon: Free[Count | None] = None
@@ -197,6 +200,11 @@ class AlgoConfig(Section):
     @property
     def explores(self) -> bool:
         return any(critic.weight for critic in self.critics_exploration.values())
+
+    @property
+    def start_rows(self) -> int:
+        """The rows of each window, counted from its end, that imagination starts from."""
+        return min(self.per_rank_sequence_length, self.imagine_from or self.per_rank_sequence_length)
 
     @property
     def window(self) -> int:
@@ -250,7 +258,6 @@ class WorldModel2025(WorldModelConfig):
 
 
 class LossScales2025(LossScales):
-    reward: Free[NonNegative]
     continue_: Free[NonNegative] = Field(alias="continue")
     dynamic: Free[NonNegative]
     representation: Free[NonNegative]

@@ -59,7 +59,7 @@ def _as_list(given: Any) -> Any:
 class EnvConfig(Section):
     id: Fixed[str]
     num_envs: Free[Size]
-    sync_env: Free[bool]
+    sync_env: Free[bool | Literal["auto"]]
     screen_size: Fixed[Literal[32, 64, 96, 128]]
     action_repeat: Fixed[Count]
     grayscale: Fixed[bool]
@@ -77,6 +77,7 @@ class EnvConfig(Section):
     seed_every_episode: Free[bool] = True
     own_seed_and_rank: Free[bool] = False
     action_bound: Fixed[Positive | None] = 1
+    simulator_state: Fixed[bool] = True
     vectorized: Fixed[bool] = False
     autoreset_mode: Free[Literal["next_step", "same_step", "disabled"] | None] = None
 
@@ -99,7 +100,37 @@ class BufferConfig(Section):
     load_from_exploration: PerLaunch[bool] = False
 
 
-class DataConfig(Section):
+Names = str | Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class Columns(Section):
+    """A table's columns, or the keys of a file of arrays. A mapping gives the parts of a Dict space."""
+
+    observations: Free[Names | dict[str, Names] | None] = None
+    next_observations: Free[Names | dict[str, Names] | None] = None
+    actions: Free[Names | dict[str, Names] | None] = None
+    rewards: Free[Names | None] = None
+    episode: Free[Names | None] = None
+    terminations: Free[Names | None] = None
+    truncations: Free[Names | None] = None
+
+
+class Reading(Section):
+    """How the files of a source are read."""
+
+    columns: Columns = Columns()
+    reward: Free[str | None] = None
+    action_leads_to_row: Free[bool] = False
+    decimal: Free[Literal["point", "comma"] | None] = None
+
+    @model_validator(mode="after")
+    def _has_one_reward(self) -> Self:
+        if self.reward and self.columns.rewards:
+            raise ValueError("reward and columns.rewards both give the reward. Unset one")
+        return self
+
+
+class DataConfig(Reading):
     source: Free[Annotated[tuple[str, ...], BeforeValidator(_as_list)]] = ()
     share: Free[Share] = 0.25
     offline: Fixed[bool] = False

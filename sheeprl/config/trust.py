@@ -22,10 +22,10 @@ from sheeprl.config.tree import Tree, flatten, get, within
 from sheeprl.errors import UserError
 
 NETWORKS = ("algo.dense_act", "algo.cnn_act", "algo.plugins.image_encoder", "algo.plugins.core")
-ENV, EVERYTHING = ("env",), ("algo", "env", "fabric", "metric")
+ENV, EVERYTHING = ("env",), ("algo", "data", "env", "fabric", "metric")
 
 _CALL = re.compile(
-    r"env\.wrapper(s\.\d+)?|fabric\.callbacks\.\d+|metric\.(logger|aggregator\.metrics\.[^.]+)"
+    r"data\.reward|env\.wrapper(s\.\d+)?|fabric\.callbacks\.\d+|metric\.(logger|aggregator\.metrics\.[^.]+)"
     r"|algo\.((\w+\.)?optimizer|(dense|cnn)_act|plugins\.(image_encoder|core|losses\.\w+))"
 )
 _TORCHS = re.compile(r"(torch\.optim|torch\.nn|torch\.nn\.modules\.activation|torchmetrics)\.[A-Z]\w+")
@@ -101,6 +101,8 @@ def _foreign(place: str, call: Any) -> Iterator[str]:
     for key, value in flatten({place: call}, into_lists=True).items():
         if key.endswith("_act") and key == place:
             allowed = bool(_TORCHS.fullmatch(value))
+        elif place == "data.reward":
+            allowed = False
         elif place == "metric.logger":  # any other may send the run somewhere
             allowed = call in _LOCAL_LOGGERS
         elif key.endswith("_target_"):

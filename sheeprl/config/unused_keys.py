@@ -13,8 +13,12 @@ from sheeprl.errors import UserError
 
 # What a run must have, and the patterns of the keys that need it.
 _NEEDS = {
-    "images": "env.screen_size env.grayscale algo.*cnn_channels_multiplier algo.cnn_act algo.loss_scales.image",
-    "vectors": "algo.standardize_vectors algo.carry_vectors algo.world_model.encoder.[md]*",
+    "images": "env.screen_size env.grayscale algo.*cnn_channels_multiplier algo.cnn_act algo.loss_scales.image "
+    "algo.coarse_side",
+    "conv stacks": "algo.*cnn_channels_multiplier algo.cnn_act",
+    "vectors": "algo.standardize_vectors algo.carry_vectors",
+    "vectors or a coarse view": "algo.world_model.encoder.[md]*",
+    "env=dmc": "env.simulator_state",
     "continuous actions": "algo.actor.squash algo.actor.*_std algo.actor.action_clip env.action_bound",
     "discrete actions": "algo.actor.unimix",
     "a gradient through the dynamics": "algo.dynamics_horizon algo.continue_gradient",
@@ -28,7 +32,7 @@ _NEEDS = {
 }
 # These ask for something that the run cannot give, whatever its env is.
 _REFUSED = {
-    "data.source": "data.share data.accept_changes algo.loss_scales.cloning",
+    "data.source": "data.share data.accept_changes data.columns.* data.reward algo.loss_scales.cloning",
     "algo.critics_exploration": "algo.intrinsic_reward_multiplier",
     "algo.actor.entropy_target": "algo.actor.entropy_half_life",
     "env.vectorized": "env.autoreset_mode",
@@ -48,6 +52,8 @@ def unused_keys(config: Config, source: Tree, typed: Collection[str], has: Mappi
     mix = getattr(config.algo.actor, "objective_mix", 1)
     dynamics = not has["discrete actions"] if mix is None else mix < 1
     has = {**has, **_config_has(config), "a gradient through the dynamics": dynamics}
+    has["vectors or a coarse view"] = has["vectors"] or (has["images"] and config.algo.coarse_side)
+    has["conv stacks"] = not (has["images"] and config.algo.coarse_side)
     found = _matching(_NEEDS | _REFUSED, has, _changed(config, source, typed))
     return [f"without {need}: {', '.join(keys)}" for need, keys in found]
 
@@ -63,6 +69,7 @@ def _config_has(config: Config) -> dict[str, Any]:
         "data.source": config.data.source,
         "algo.critics_exploration": algo.explores,
         "algo.actor.entropy_target": algo.actor.entropy_target is not None,
+        "env=dmc": "from_vectors" in config.env.wrapper,
         "env.vectorized": config.env.vectorized,
     }
 

@@ -7,18 +7,19 @@
 Where a space is a Dict or a Tuple, its entry is a dict or a tuple of such arrays.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
 
-from sheeprl.envs.codec.spaces import Place
+from sheeprl.envs.codec.spaces import Place, nested
 from sheeprl.envs.rows import Arrays
 from sheeprl.errors import UserError
 
 Episode = dict[str, Any]
 KEYS = ("observations", "actions", "rewards", "terminations", "truncations")
+SETTINGS = ("action_repeat", "clip_rewards")  # the keys of the env section that data remembers
 
 
 class Spaces(NamedTuple):
@@ -26,15 +27,25 @@ class Spaces(NamedTuple):
     actions: Space
 
 
+class Recorded(NamedTuple):
+    """An episode, or a part of a long one, with what its source knows of it."""
+
+    place: str  # the words that point to it in a message
+    episode: Episode
+    layout: str
+    continues: bool = False  # the part before, whose last observation is its first
+    unit_actions: bool = False  # scaled from the env's bounds to [-1, 1]
+    lost_terminal: bool = False  # it ended at a terminal state whose observation was not logged
+
+
 class Source:
     """A read-only source of episodes, which holds one at a time."""
 
     name: str
     spaces: Spaces | None = None  # if it declares them
-    settings: Mapping[str, Any] = {}  # those keys of the env section that are known to have shaped its rows
+    settings: Mapping[str, Any] = {}  # those of `SETTINGS` that it knows
 
-    def __iter__(self) -> Iterator[tuple[str, Episode]]:
-        """Each episode, after the words that point to it in a message."""
+    def __iter__(self) -> Iterator[Recorded]:
         raise NotImplementedError
 
 
@@ -52,6 +63,27 @@ def flat(value: Any, key: str = "") -> Arrays:
         return {} if value is None else {key: np.asarray(value)}
     parts = value.items() if isinstance(value, Mapping) else enumerate(value)
     return {k: x for step, part in parts for k, x in flat(part, key_at(key, (step,)) if key else str(step)).items()}
+
+
+def unflattened(arrays: Arrays) -> Episode:
+    """Undo `flat`."""
+    return _with_tuples(nested({tuple(key.split("/")): array for key, array in arrays.items()}))
+
+
+def _with_tuples(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    parts, positions = {key: _with_tuples(part) for key, part in value.items()}, [*map(str, range(len(value)))]
+    return tuple(parts[key] for key in positions) if parts.keys() == {*positions} else parts
+
+
+def each_array(function: Callable[..., Any], *values: Any) -> Any:
+    """Apply a function to the arrays at each place of values that nest alike."""
+    if isinstance(values[0], dict):
+        return {key: each_array(function, *(value[key] for value in values)) for key in values[0]}
+    if isinstance(values[0], tuple):
+        return tuple(each_array(function, *parts) for parts in zip(*values, strict=True))
+    return None if values[0] is None else function(*values)
 
 
 def checked(episode: Episode) -> Episode:

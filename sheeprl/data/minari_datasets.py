@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from sheeprl import scoped
-from sheeprl.data.episode import KEYS, Episode, Source, Spaces
+from sheeprl.data.episode import KEYS, SETTINGS, Recorded, Source, Spaces
 from sheeprl.errors import UserError, import_extra
 
 ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v[0-9]+")
@@ -50,15 +50,17 @@ class MinariEpisodes(Source):
             self.dataset = minari.MinariDataset(folder)
         except (ValueError, LookupError, ImportError, AssertionError) as error:
             raise UserError(f"Minari cannot open {folder}: {error}") from error
+        self.settings = {key: x for key, x in self.dataset.storage.metadata.items() if key in SETTINGS}
         self.spaces = Spaces(
             *(_renamed(s, _plain) for s in (self.dataset.observation_space, self.dataset.action_space))
         )
 
-    def __iter__(self) -> Iterator[tuple[str, Episode]]:
+    def __iter__(self) -> Iterator[Recorded]:
         parts = np.array_split(self.dataset.episode_indices, 1 + len(self.dataset) // EPISODES_PER_OPENING)
         try:
             for episode in chain.from_iterable(map(self.dataset.iterate_episodes, parts)):
-                yield f"{self.name}, episode {episode.id}", {k: _renamed(getattr(episode, k), _plain) for k in KEYS}
+                own = {key: _renamed(getattr(episode, key), _plain) for key in KEYS}
+                yield Recorded(f"{self.name}, episode {episode.id}", own, "a Minari dataset")
         except (OSError, KeyError) as error:
             raise UserError(f"{self.name} is damaged ({error}). Copy or download it again.") from error
 
@@ -72,11 +74,11 @@ def write(id: str, source: Source, description: str) -> Any:
     minari, buffer = _minari(), import_extra("minari.data_collector", "minari").EpisodeBuffer
     assert source.spaces is not None
     observations, actions = (_renamed(space, _storable) for space in source.spaces)
-    buffers = (buffer(**_renamed(_without_holes(e, len(e["rewards"]) + 1), _storable)) for _, e in source)
+    buffers = (buffer(**_renamed(_without_holes(e, len(e["rewards"]) + 1), _storable)) for _, e, *_ in source)
     try:
         with warnings.catch_warnings(), scoped.environment({_ROOT: str(folder_of(""))}):
             warnings.filterwarnings("ignore", ".* is (set to )?None")  # an author, a link to the code, and the like
-            return minari.create_dataset_from_buffers(
+            dataset = minari.create_dataset_from_buffers(
                 id,
                 buffers,
                 observation_space=observations,
@@ -84,6 +86,8 @@ def write(id: str, source: Source, description: str) -> Any:
                 description=description,
                 jpeg_encoding=False,
             )
+        dataset.storage.update_metadata(dict(source.settings))
+        return dataset
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

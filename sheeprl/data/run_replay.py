@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sheeprl.data.episode import Episode, Source, Spaces
+from sheeprl.data.episode import SETTINGS, Episode, Recorded, Source, Spaces
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import ImageField
 from sheeprl.envs.codec.spaces import Place, as_space, nested
@@ -38,14 +39,17 @@ class RunReplay(Source):
         manifests = [rank["replay"] for rank in found.checkpoint.get("ranks", [{"replay": None}])]
         if None in manifests:
             raise UserError(f"{found.path} holds no replay. Give the folder of a run that had buffer.checkpoint=True.")
-        run = RunFolder.around(found.path) or RunFolder(found.path.parent)
-        self.buffers = [self._open(manifest, run.replay(rank), found.path) for rank, manifest in enumerate(manifests)]
-        self.spaces, self.settings = _spaces(self.codec), {key: env[key] for key in ("action_repeat", "clip_rewards")}
-        self.env_id = env["id"]
+        self.manifests, self.checkpoint, self.env_id = manifests, found.path, env["id"]
+        self.spaces, self.settings = _spaces(self.codec), {key: env[key] for key in SETTINGS}
+
+    @cached_property
+    def buffers(self) -> list[ReplayBuffer]:
         if changes := list(self.changes()):
             log.warning(
                 "The replay of %s is not all as the env gave it: %s.", *map(printable, (self.name, "; ".join(changes)))
             )
+        run = RunFolder.around(self.checkpoint) or RunFolder(self.checkpoint.parent)
+        return [self._open(manifest, run.replay(rank), self.checkpoint) for rank, manifest in enumerate(self.manifests)]
 
     def changes(self) -> Iterator[str]:
         for field in self.codec.images:
@@ -57,12 +61,14 @@ class RunReplay(Source):
         if (repeat := self.settings["action_repeat"]) > 1:
             yield f"a step is {repeat} frames, with the sum of their rewards"
 
-    def __iter__(self) -> Iterator[tuple[str, Episode]]:
+    def __iter__(self) -> Iterator[Recorded]:
         for rank, buffer in enumerate(self.buffers):
             for env, first, end in (cut for span in buffer.spans() for cut in _cuts(buffer, span)):
                 if end - first > 1:
                     rows = {key: value[:, 0] for key, value in buffer.read([(first, env)], end - first).items()}
-                    yield f"{self.name}, rank {rank}, env {env}, tick {first}", self._episode(rows)
+                    yield Recorded(
+                        f"{self.name}, rank {rank}, env {env}, tick {first}", self._episode(rows), "a run's replay"
+                    )
 
     def _open(self, manifest: dict[str, Any], folder: Path, checkpoint: Path) -> ReplayBuffer:
         for entry in entries_of(manifest, checkpoint):

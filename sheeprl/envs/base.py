@@ -36,6 +36,13 @@ class Envs:
         """Return the ticks to store, usually one, and the episodes that ended. `policy_step` is for messages."""
         return [], []
 
+    def step_ahead(self, actions: np.ndarray) -> None:
+        """Let the envs that have their own process start on the actions that the next `step` will be given."""
+
+    @property
+    def in_own_processes(self) -> bool:
+        return False
+
     def record_videos(self, folder: Path) -> None:
         log.warning("No video is recorded of training episodes, as the run has a vector env or none.")
 

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 SUCCESS = ("is_success", "success")  # found unasked; an episode that does not tell has failed
 _TAKEN = {"policy_step", "env", "return", "length", "returns", "lengths", "mean", "std"}
 _TAKEN |= {"interval", "checkpoint", "seeds", "greedy", "versions", "scenarios", "baselines", "differences"}
+ACHIEVEMENTS = "achievements/"  # starts the keys that count toward Crafter's score
 FRAMES = "sheeprl_frames"  # under an action repeat, the key of each frame's own info
 _EPISODES_BEFORE_A_KEY_IS_MISSED = 3
 

@@ -14,7 +14,7 @@ from sheeprl.envs import rows
 from sheeprl.envs.base import Envs, FinishedEpisode
 from sheeprl.envs.rows import Arrays
 from sheeprl.envs.stepper import Outcome
-from sheeprl.envs.workers import Deadline, EnvFailure, start_worker
+from sheeprl.envs.workers import Deadline, EnvFailure, Worker, start_worker
 from sheeprl.envs.wrappers import Normalizers
 from sheeprl.errors import UserError
 from sheeprl.seeds import derive_seed
@@ -45,17 +45,25 @@ class PooledEnv:
     def __init__(self, config: Config, rank: int, index: int, deadline: Deadline) -> None:
         self.config, self.rank, self.index, self.deadline = config, rank, index, deadline
         self.number = rank * config.env.num_envs + index  # among the envs of all ranks
-        self.worker = start_worker(config, deadline, self.number)
+        self.worker = self._start()
+        self.is_sent = False  # its step for the next tick
         self.episode = Episode()
         self.normalizers: Normalizers = ()
         self.failures = 0
         self.video_folder: Path | None = None
 
     def send(self, action: np.ndarray) -> None:
-        if self.episode.open:
-            self.worker.send("step", action)
-        else:
+        if not self.episode.open:
             self._send_reset()
+        elif not self.is_sent:
+            self.worker.send("step", action)
+        self.is_sent = False
+
+    def send_ahead(self, action: np.ndarray) -> None:
+        """Start the next tick's step. What a checkpoint holds stays as it is, so a reset has to wait for the tick."""
+        if self.episode.open and not self.is_sent:
+            self.worker.send("step", action)
+            self.is_sent = True
 
     def receive(self, policy_step: int) -> Outcome:
         """Raises if the env is beyond repair, or if the run is stopping and can wait for it no longer."""
@@ -131,9 +139,12 @@ class PooledEnv:
             return episode.seed, episode.seed
         return episode.seed, None if episode.number else config.seed + self.number
 
+    def _start(self) -> Worker:
+        return start_worker(self.config, self.deadline, self.number, may_move=self.config.restore_envs)
+
     def _rebuild(self) -> None:
         self.worker.close(grace_seconds=1)
-        self.worker = start_worker(self.config, self.deadline, self.number)
+        self.worker = self._start()
         self.worker.receive()
         self.worker.call("restore_normalizers", self.normalizers)
 
@@ -170,6 +181,14 @@ class EnvPool(Envs):
                 finished.append(FinishedEpisode(member.index, episode.total_reward, episode.length, outcome.info))
         self.row = rows.stack(new_rows)
         return [self.row], finished
+
+    def step_ahead(self, actions: np.ndarray) -> None:
+        for member, action in zip(self.members, actions, strict=True):
+            member.send_ahead(action)
+
+    @property
+    def in_own_processes(self) -> bool:
+        return all(member.worker.in_own_process for member in self.members)
 
     def record_videos(self, folder: Path) -> None:
         self.members[0].video_folder = folder

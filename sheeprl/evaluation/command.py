@@ -10,7 +10,7 @@ import torch
 
 from sheeprl import scoped
 from sheeprl.config.schema import EvalCommand, Scenario
-from sheeprl.data.npz import NpzWriter
+from sheeprl.data.files import NpzWriter
 from sheeprl.envs import rows
 from sheeprl.envs.suites.headless import can_open_windows
 from sheeprl.errors import UserError

@@ -14,7 +14,7 @@ import torch
 
 from sheeprl.config.schema import Config
 from sheeprl.data.episode import Episode
-from sheeprl.data.npz import NpzWriter
+from sheeprl.data.files import NpzWriter
 from sheeprl.envs import rows
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.process_state import ProcessState, seed_global_generators
@@ -106,7 +106,7 @@ def play(
             if record:
                 finished[index] = env.call("recorded_episode")
                 while len(written) in finished:  # in the order of their seeds
-                    written.append(record.write(finished.pop(len(written))))
+                    written.append(record.write(finished.pop(len(written)), config.env.action_repeat))
         results.info_keys |= env.call("info_keys")
 
     if watch:  # a window belongs to the main process, and needs an env that renders

@@ -100,8 +100,10 @@ def gpu_is_usable() -> bool:
     with warnings.catch_warnings(action="ignore"):  # `obstacle` says what torch would warn of
         if not torch.cuda.is_available():
             return False
-        (major, minor), built = torch.cuda.get_device_capability(), re.findall(r"sm_(\d+)", _architectures())
-    return 10 * major + minor >= min(map(int, built), default=0)
+        major, minor = torch.cuda.get_device_capability()
+    # A compiled kernel runs within its own generation, and PTX on any later card.
+    built = [(kind, int(number)) for kind, number in re.findall(r"(sm|compute)_(\d+)", _architectures())]
+    return not built or any(n <= 10 * major + minor and (kind == "compute" or n // 10 == major) for kind, n in built)
 
 
 def obstacle() -> str | None:
@@ -115,8 +117,8 @@ def obstacle() -> str | None:
         driver_works = torch.cuda.is_available()
     if driver_works:
         return (
-            f"The {name} is older than any card that this {build} has kernels for ({_architectures()}). "
-            f"Install a build for an earlier CUDA: {_INSTALL}."
+            f"This {build} has no kernels for the {name}, only for {_architectures()}. "
+            f"Install a build for an earlier CUDA if the card is old, and a later one if it is new: {_INSTALL}."
         )
     return (
         f"This {build} is built for CUDA {torch.version.cuda}, and cannot reach the {name} through driver {driver}. "

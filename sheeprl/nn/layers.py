@@ -123,19 +123,30 @@ class LayerNorm(Norm):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = (self.weight, self.bias) if self.tape is None else next(self.tape)
+        if x.dtype != weight.dtype:
+            with _in_own_precision(x):
+                return F.layer_norm(x, weight.shape, weight.to(x.dtype), bias.to(x.dtype), self.eps)
         if suits_packing(x):
             return packed_layer_norm(x, weight, bias, self.eps)
         return F.layer_norm(x, weight.shape, weight, bias, self.eps)
 
 
 class RMSNorm(Norm):
-    """In float32, with a learned scale and no shift."""
+    """With a learned scale and no shift."""
 
     def forward(self, x: Tensor) -> Tensor:
         (weight,) = (self.weight,) if self.tape is None else next(self.tape)
+        if x.dtype != weight.dtype:
+            with _in_own_precision(x):
+                return F.rms_norm(x, weight.shape, weight.to(x.dtype), self.eps)
         if x.is_cpu and switch.is_on("rms_norm") and not torch.compiler.is_compiling():
             return rms_norm(x, weight, self.eps)
-        return F.rms_norm(x.float(), weight.shape, weight, self.eps)
+        return F.rms_norm(x, weight.shape, weight, self.eps)
+
+
+def _in_own_precision(x: Tensor) -> torch.autocast:
+    """Autocast would keep float32 copies of a norm's input and output. Its kernel sums in float32 anyway."""
+    return torch.autocast(x.device.type, enabled=False)
 
 
 def gate(h: Tensor, gates: Tensor) -> Tensor:

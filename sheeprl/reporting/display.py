@@ -19,6 +19,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from sheeprl.envs.info import ACHIEVEMENTS
 from sheeprl.text import figure, printable
 
 PLAIN_LINE_SECONDS = 15.0
@@ -34,12 +35,14 @@ class Status:
         self.step = self.total_steps = self.updates = self.total_updates = 0
         self.returns: deque[float] = deque(maxlen=10)
         self.infos: dict[str, deque[float]] = {}
+        self.seconds: dict[str, float] = {}  # spent on each task since the first update
         self._history: deque[tuple[float, int, int]] = deque()
 
     def add_episode(self, total_reward: float, info: Mapping[str, float]) -> None:
         self.returns.append(total_reward)
         for key, value in info.items():
-            self.infos.setdefault(key, deque(maxlen=self.returns.maxlen)).append(value)
+            if not key.startswith(ACHIEVEMENTS):  # too many for a line
+                self.infos.setdefault(key, deque(maxlen=self.returns.maxlen)).append(value)
 
     def advance(self, step: int, updates: int) -> None:
         now = time.monotonic()
@@ -60,7 +63,7 @@ class Status:
         seconds, steps, updates = (
             (b - a for a, b in zip(history[0], history[-1], strict=True)) if history else (0, 0, 0)
         )
-        left = None
+        left, spent = None, sum(self.seconds.values())
         if updates:
             left = max(self.total_updates - self.updates, 0) * seconds / updates
         elif steps and self.updates >= self.total_updates:
@@ -75,6 +78,7 @@ class Status:
                 for key, kept in list(self.infos.items())
                 if (values := list(kept))
             ),
+            *[", ".join(f"{task} {own / spent:.0%}" for task, own in self.seconds.items() if spent)] * bool(spent),
             "ETA -" if left is None else f"ETA {timedelta(seconds=round(left))}",
         ]
 

@@ -17,7 +17,7 @@ from sheeprl.config.schema import Config
 from sheeprl.config.targets import instantiate
 from sheeprl.config.tree import Tree
 from sheeprl.envs.base import FinishedEpisode
-from sheeprl.envs.info import SUCCESS
+from sheeprl.envs.info import ACHIEVEMENTS, SUCCESS
 from sheeprl.errors import UserError, did_you_mean
 from sheeprl.nn.device import Tensors
 from sheeprl.reporting.episode_log import EpisodeLog
@@ -129,6 +129,7 @@ class RunLogs:
         """The files are opened where the `state_dict` that is `saved` had left them."""
         self.config, self.aggregators = config, aggregators
         self.episode_means, self.update_means = Means(), Means()
+        self.achieved = Means()  # over the whole run
         self.counts: Counter[str] = Counter()  # since the last log
         self.seconds = {"updating": 0.0, "collecting": 0.0}
         self.started = time.monotonic()
@@ -157,6 +158,8 @@ class RunLogs:
         for tag, own in values.items():
             self.episode_means.add_numbers(tag, own)
             self.aggregators.add(tag, own)
+            if tag.startswith(f"Info/{ACHIEVEMENTS}"):
+                self.achieved.add_numbers(tag, [value > 0 for value in own])
         return episodes
 
     def add_tick(self, steps: int, seconds: float) -> None:
@@ -176,6 +179,8 @@ class RunLogs:
         seconds, self.seconds = self.seconds, dict.fromkeys(self.seconds, 0.0)
         values = self.episode_means.take() | self.update_means.take()
         values |= self.aggregators.take(values)
+        if rates := [100 * total / count for total, count in self.achieved.state_dict().values()]:
+            values["Game/score"] = math.expm1(sum(map(math.log1p, rates)) / len(rates))
         if steps:
             values["Params/replay_ratio"] = updates * ranks / steps
         if not self.config.metric.disable_timer:
@@ -195,6 +200,7 @@ class RunLogs:
             "info_keys": self.episodes.info_keys,
             "episode_means": self.episode_means.state_dict(),
             "update_means": self.update_means.state_dict(),
+            "achieved": self.achieved.state_dict(),
             "aggregators": self.aggregators.state_dict(),
             "counts": dict(self.counts),
             "seconds": self.seconds,
@@ -204,6 +210,7 @@ class RunLogs:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episode_means.load_state_dict(state["episode_means"])
         self.update_means.load_state_dict(state["update_means"])
+        self.achieved.load_state_dict(state.get("achieved", {}))
         self.aggregators.load_state_dict(state.get("aggregators", {}))
         self.counts, self.seconds = Counter(state["counts"]), self.seconds | state["seconds"]
         self.started = time.monotonic() - state["elapsed"]

@@ -15,6 +15,7 @@ from sheeprl.nn.device import Device
 from sheeprl.text import printable
 
 _FEW_WINDOWS = 10
+_STEPPING = {True: "sync", False: "async", "auto": "async if slow"}
 _SLIVER = 0.02
 LEAST_UPDATES = 1000  # before this, anything is normal
 _LEAST_EPISODES = 20
@@ -53,9 +54,7 @@ def summary(
     ranks = resources.ranks
     where = f"{device.torch_device}, {str(device.dtype).removeprefix('torch.')}, {_count(resources.threads, 'thread')}"
     where += " and a helper" * resources.helped
-    stepping = (
-        f"{'vectorized, ' * env.vectorized}{'sync' if env.sync_env else 'async'}, action repeat {env.action_repeat}"
-    )
+    stepping = f"{'vectorized, ' * env.vectorized}{_STEPPING[env.sync_env]}, action repeat {env.action_repeat}"
     observations = [field.describe() + ", not decoded" * (field.key not in codec.decoded) for field in codec.fields]
     if not env.image_layout and any(field.channels not in (1, 3) and len(field.layout) == 3 for field in codec.images):
         observations.append("if that is not where the channels are, set env.image_layout to HWC or CHW")
@@ -122,6 +121,19 @@ def advice(config: Config, ranks: int, resources: Resources) -> Iterator[str]:
     if not config.buffer.memmap and resources.replay_bytes > resources.free_memory:
         free = decimal(resources.free_memory)
         yield f"{needs}, but {free} of RAM is free. Lower buffer.size, or set buffer.memmap=True."
+
+
+def advice_on_slow_envs(config: Config, in_own_processes: bool) -> str:
+    """For a run that spends most of its time waiting for its envs."""
+    if config.env.vectorized:
+        fix = "Raise env.num_envs, if the vector env steps more of them in about the same time."
+    elif not in_own_processes:
+        fix = "With env.sync_env=False each has a process, and they step side by side."
+    elif config.algo.overlap_envs is not True:
+        fix = "With algo.overlap_envs=True they step while the agent trains."
+    else:
+        fix = "Raise env.num_envs if the machine has room for more, or algo.replay_ratio to learn more from each step."
+    return f"Most of the time goes to the envs. {fix}"
 
 
 class Diagnostics:

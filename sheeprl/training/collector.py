@@ -1,7 +1,9 @@
 """Acting in the envs, and adding what happened to the replay buffer."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,18 +31,34 @@ class Collector:
         self.overlaps = device.type == "cuda" if config.algo.overlap_envs == "auto" else config.algo.overlap_envs
         self.memory: Tensors | None = None
         self.chosen: Callable[[], np.ndarray] | None = None  # the next tick's actions, which may be on their way
+        self.seconds = dict.fromkeys(("envs", "acting", "updates"), 0.0)
 
-    def choose_ahead(self) -> None:
-        """Choose the next actions before the updates, so that the envs can step while the device trains."""
-        if self.overlaps and self.envs.row is not None:
-            self.chosen = self.chosen or self._choose(self.envs.row)
+    def choose_ahead(self, will_tick: bool) -> None:
+        """Choose the next actions before the updates, so that the envs can step while the agent trains.
+
+        A GPU trains while the host goes on to step them. On a CPU those in other processes are set going here.
+        """
+        if self.overlaps and self.envs.row is not None and not self.chosen:
+            with self.timing("acting"):
+                self.chosen = self._choose(self.envs.row)
+            if will_tick and self.device.type == "cpu" and np.isfinite(actions := self.chosen()).all():
+                self.envs.step_ahead(actions)
 
     def tick(self, policy_step: int, randomly: bool) -> list[FinishedEpisode]:
         """Step every env once. `policy_step` is the count after this tick."""
-        rows, finished = self.envs.step(self._actions(policy_step, randomly), policy_step)
+        with self.timing("acting"):
+            actions = self._actions(policy_step, randomly)
+        with self.timing("envs"):
+            rows, finished = self.envs.step(actions, policy_step)
         for row in rows:
             self.buffer.append(row)
         return finished
+
+    @contextmanager
+    def timing(self, task: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[task] += time.perf_counter() - started
 
     def state_dict(self) -> dict[str, Any]:
         chosen = self.chosen and torch.from_numpy(self.chosen())

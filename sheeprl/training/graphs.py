@@ -1,5 +1,6 @@
 """Running an update faster: replayed as one graph of kernels, or with its steps compiled."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,6 +61,7 @@ def capture_on_cuda(update: Callable[[], Tensors]) -> Callable[[], Tensors]:
         with torch.cuda.stream(side):
             for _ in range(_WARM_UPS):
                 update()
+        _release_memory()  # garbage that is collected during a capture invalidates it
         with torch.cuda.graph(graph, stream=side):
             outputs = update()
     finally:
@@ -71,6 +73,11 @@ def capture_on_cuda(update: Callable[[], Tensors]) -> Callable[[], Tensors]:
         return dict(zip(outputs, torch.stack(list(outputs.values())).unbind(), strict=True))  # the next overwrites them
 
     return replay
+
+
+def _release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 class GraphedUpdate:
@@ -103,14 +110,16 @@ class GraphedUpdate:
             self._restore(saved)
             if not self._agrees(replay(*inputs), outputs, before, after):
                 raise RuntimeError("its replay differs from an ordinary update")
+            self.next_call = replay
+            return outputs
         except RuntimeError as error:
-            cause = error.__context__ or error  # torch reports a broken capture only as it ends it
-            log.warning("The update is not replayed as a graph: %s.", str(cause).strip().partition("\n")[0])
-            self._restore(saved)
-            self.next_call = self.update
-            return self.update(*inputs)
-        self.next_call = replay
-        return outputs
+            reason = str(error.__context__ or error)  # torch reports a broken capture only as it ends it
+        # Only here has the traceback let go of the failed capture's tensors.
+        log.warning("The update is not replayed as a graph: %s.", reason.strip().partition("\n")[0])
+        self.next_call = replay = self.update  # type: ignore[assignment]
+        self._restore(saved)
+        _release_memory()
+        return self.update(*inputs)
 
     def _replay(self, graph: Callable[[], Tensors], *inputs: Tensors) -> Tensors:
         for fixed, given in zip(self.inputs, inputs, strict=True):

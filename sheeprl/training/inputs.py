@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from sheeprl.config.schema import Config
-from sheeprl.data.encoding import encoded
+from sheeprl.data.encoding import Tally, encoded
 from sheeprl.data.episode import Source
-from sheeprl.data.sources import no_episodes, open_source, spaces_of
+from sheeprl.data.sources import no_episodes, open_source, reward_function, spaces_of
 from sheeprl.envs.base import Envs
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool import EnvPool
@@ -17,7 +17,6 @@ from sheeprl.errors import Interrupted, UserError
 from sheeprl.replay.sampler import RecordedRows
 from sheeprl.runs.checkpoint import Checkpoint
 from sheeprl.runs.folder import named_run
-from sheeprl.text import figure
 from sheeprl.training.setup.job import Job
 from sheeprl.training.signals import StopSignals
 
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 class Inputs:
     envs: Envs
     recorded: RecordedRows | None
-    description: list[str]  # a line for each source
+    description: list[str]  # of the sources
 
 
 def open_envs(config: Config, rank: int, deadline: Deadline) -> Envs:
@@ -37,7 +36,7 @@ def open_envs(config: Config, rank: int, deadline: Deadline) -> Envs:
 
 def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSignals, cleanup: ExitStack) -> Inputs:
     config = job.config
-    sources = [open_source(name) for name in config.data.source]
+    sources = [open_source(name, config.data) for name in config.data.source]
     # Now, and not after hours of training. And first, as an env may allow only one instance at a time.
     evaluated = codec_of_env(job.evaluation, signals.deadline) if config.eval.env and not rank else None
     if not config.data.offline:
@@ -57,7 +56,7 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
     folder = next(folder for folder in named_run(config).absolute().parents if folder.is_dir())
     try:
         rows = cleanup.enter_context(closing(RecordedRows(folder, envs.codec.row_layout())))
-        description = [_read(source, envs.codec, config, rows, signals) for source in sources]
+        description = [line for source in sources for line in _read(source, envs.codec, config, rows, signals)]
         rows.file.flush()
     except OSError as error:
         raise UserError(f"The data's rows cannot be kept in {folder}: {error.strerror}. Move log_root.") from error
@@ -66,20 +65,20 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
 
 
 def _codec_of_data(sources: list[Source], config: Config) -> Codec:
-    return replace(Codec.of(*spaces_of(sources), config), from_data=True)
+    spaces, unit_actions = spaces_of(sources, reward_function(config.data))
+    return replace(Codec.of(*spaces, config), from_data=True, unit_actions=unit_actions)
 
 
-def _read(source: Source, codec: Codec, config: Config, rows: RecordedRows, signals: StopSignals) -> str:
-    episodes, before, total = 0, rows.rows, 0.0
-    for own, total_reward in encoded(source, codec, config.env):
+def _read(source: Source, codec: Codec, config: Config, rows: RecordedRows, signals: StopSignals) -> list[str]:
+    tally = Tally()
+    for own in encoded(source, codec, config.env, reward_function(config.data), tally):
         if signals.received:
             raise Interrupted(signals.received)
         rows.extend(own)
-        episodes, total = episodes + 1, total + total_reward
-    if not episodes:
+    if not tally.lengths:
         raise no_episodes([source])
-    steps = rows.rows - before - episodes
-    return f"{source.name}: {steps:,} steps in {episodes:,} episodes, with a mean return of {figure(total / episodes)}"
+    in_units = "  the policy acts in [-1, 1] as the data does, which an evaluation scales to its env's bounds"
+    return [*tally.lines(source.name), *[in_units] * codec.unit_actions]
 
 
 def _require_same_data(config: Config, rows: RecordedRows, saved: Checkpoint | None) -> None:

@@ -20,7 +20,7 @@ from sheeprl.replay.sampler import BatchSource
 from sheeprl.reporting.display import Display
 from sheeprl.reporting.dreams import longest_episode, save_dream
 from sheeprl.reporting.metrics import RunLogs
-from sheeprl.reporting.summary import Diagnostics
+from sheeprl.reporting.summary import Diagnostics, advice_on_slow_envs
 from sheeprl.runs.folder import RunFolder, new_version
 from sheeprl.seeds import derive_seed
 from sheeprl.text import figure
@@ -29,6 +29,8 @@ from sheeprl.training.setup.job import Job
 from sheeprl.training.signals import StopSignals
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BEFORE_ADVICE = 5
 
 
 class Reporter:
@@ -49,6 +51,7 @@ class Reporter:
         self.schedule, self.player, self.signals = schedule, player, signals
         self.evaluation, self.envs = job.evaluation, envs
         self.diagnostics = Diagnostics(job.config, player.codec, schedule.steps_per_tick)
+        self.has_advised = job.config.algo.train_between_episodes  # a rig takes the time that it takes
 
     def add_tick(self, finished_by_rank: list[list[FinishedEpisode]], seconds: float) -> None:
         self.logs.add_tick(self.schedule.steps_per_tick, seconds)
@@ -60,6 +63,12 @@ class Reporter:
 
     def add_update(self, metrics: Tensors, seconds: float) -> None:
         self.logs.add_update(metrics, seconds)
+
+    def advise_on_time(self, seconds: dict[str, float]) -> None:
+        """Say once which key would help, if the envs take most of the time."""
+        if not self.has_advised and seconds.get("envs", 0) > max(_SECONDS_BEFORE_ADVICE, sum(seconds.values()) / 2):
+            self.has_advised = True
+            log.info("%s", advice_on_slow_envs(self.config, self.envs.in_own_processes))
 
     def evaluate(self) -> dict[str, float]:
         """The means of the return and the infos, if an evaluation is due and ends. An interrupted one stays due."""

@@ -105,10 +105,12 @@ class Trainer:
 
     def update(self) -> None:
         self.show("training")
+        self.collector.choose_ahead(will_tick=self.schedule.policy_step < self.config.algo.total_steps)
         started = time.perf_counter()
-        self.collector.choose_ahead()
-        metrics = self.agent.train_on(self.batches.sample())
+        with self.collector.timing("updates"):
+            metrics = self.agent.train_on(self.batches.sample())
         if not self.schedule.has_updated:
+            self.collector.seconds = self.display.status.seconds = dict.fromkeys(self.collector.seconds, 0.0)
             self.display.status.restart_clock()
             if scales := list(self.agent.networks.describe_scales()):
                 self.display.say("\n  ".join(["The scales so far, which the agent follows as they move:", *scales]))
@@ -125,6 +127,7 @@ class Trainer:
         config = self.config.eval
         self.display.status.advance(self.schedule.policy_step, self.schedule.updates)
         if self.reporter:
+            self.reporter.advise_on_time(self.display.status.seconds)
             with self.deferring_errors():
                 means = self.reporter.evaluate()
                 if (

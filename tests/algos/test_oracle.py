@@ -9,6 +9,7 @@ from gymnasium.spaces import Dict, Discrete
 from sheeprl.nn.optim import OptimizerStep
 from sheeprl.nn.shortcuts import slices, switch
 from tests.support import tiny
+from tests.support.coarse_oracle import CoarseOracle
 from tests.support.further_oracle import Further
 from tests.support.oracle import Oracle
 from tests.support.small_oracle import SmallOracle
@@ -16,6 +17,7 @@ from tests.support.small_oracle import SmallOracle
 BOTH = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR)
 LOOKUP = "algo.world_model.discrete_size=16"  # from this size on, a layer on z is a lookup
 DECOUPLED = "algo.world_model.decoupled_rssm=True"
+COARSE = ["algo.coarse_side=8", "algo.imagine_from=3", "algo.loss_scales.image=3", "algo.loss_scales.reward=5"]
 CASES = {
     "discrete": ("2023", tiny.VECTOR, "discrete", 1, [LOOKUP]),
     "continuous": ("2023", tiny.VECTOR, "continuous", 0, [LOOKUP, "algo.mlp_layers=2"]),
@@ -35,6 +37,8 @@ CASES = {
         *("small", Dict(rgb=tiny.IMAGE, tile=Discrete(3), state=tiny.VECTOR), "mixed", 0.3),
         ["algo.actor.objective_mix=0.3", "algo.replay_context=2"],
     ),
+    "coarse": ("2023", tiny.IMAGE, "continuous", 0, [*COARSE, "algo.loss_scales.replay_value=0.3"]),
+    "2025 coarse": ("2025", tiny.IMAGE, "discrete", 1, COARSE),
     "2025 discrete": ("2025", tiny.VECTOR, "discrete", 1, [LOOKUP, "algo.mlp_layers=3"]),
     "2025 pixels": ("2025", BOTH, "continuous", 1, []),
     "2025 decoupled": ("2025", tiny.MASKED, "mixed", 1, [LOOKUP, DECOUPLED, "algo.replay_context=0"]),
@@ -67,7 +71,7 @@ def test_losses_and_every_gradient_equal_the_oracles(case, shortcuts, monkeypatc
     metrics = agent.update(batch, noise)
 
     counts, continuous = {"discrete": ([3], 0), "continuous": ([], 2), "mixed": ([2, 3], 1)}[action]
-    plain = SmallOracle if recipe == "small" else Oracle
+    plain = SmallOracle if recipe == "small" else CoarseOracle if agent.config.coarse_side else Oracle
     model = behaviour = plain(before, agent.config, counts, continuous)
     model_loss, states = model.model_loss(batch, noise["posterior"])
     if recipe != "2025":  # imagination uses the world model after its step

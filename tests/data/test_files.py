@@ -37,6 +37,9 @@ HABITS = {
     "flat actions": lambda e: e | {"actions": e["actions"].ravel()},
     "marked as cut": lambda e: e | {"truncations": np.arange(len(e["rewards"])) == len(e["rewards"]) - 1},
     "pickled infos": lambda e: e | {"infos": [{"a": 1}]},
+    "capitals": lambda e: {key.upper(): value for key, value in e.items()},
+    "short names": lambda e: dict(zip(["obs", "acts", "rews", "terminals", "timeouts"], e.values(), strict=True)),
+    "no truncations": lambda e: {key: value for key, value in e.items() if key != "truncations"},
     "big-endian": lambda e: {key: value.astype(value.dtype.newbyteorder(">")) for key, value in e.items()},
 }
 
@@ -79,17 +82,16 @@ class Runs:
 
 
 FAULTS = {
-    "observations has 8 rows for 8 actions, and needs 9. Save": lambda e: e | {"observations": e["observations"][:-1]},
     "rewards has 9 rows for 8 actions. Save": lambda e: e | {"rewards": np.zeros(9)},
     "terminations has no rows": lambda e: e | {"terminations": True},
-    "it has no key rewards, only .* Is it reward?": lambda e: renamed(e, rewards="reward"),
-    "it has no key truncations": lambda e: renamed(e, truncations=None),
-    "it has no key terminations, .* Is it terminals?": lambda e: renamed(e, terminations="terminals"),
-    "it has no key observations, only observations/x": lambda e: renamed(e, observations="observations/x"),
+    "it has no key rewards, only .* data.columns.rewards=rewords": lambda e: renamed(e, rewards="rewords"),
+    "it has no key terminations, .*=terminatons": lambda e: renamed(e, terminations="terminatons"),
+    "done may mark .* data.columns.terminations=done or": lambda e: renamed(
+        changed(e, "terminations", 7, 1), terminations="done", truncations=None
+    ),
     "observations is NaN or infinite in row 4. Mend": lambda e: changed(e, "observations", 4, np.nan),
     "actions is NaN or infinite in row 1": lambda e: changed(e, "actions", 1, np.nan),
     "rewards is NaN or infinite in row 2": lambda e: changed(e, "rewards", 2, 1e300),
-    r"actions is \[2.5\] at step 3, outside Box\(-2.0, 2.0.* own units": lambda e: changed(e, "actions", 3, 2.5),
     r"a row of actions is float64 of shape \(2,\)": lambda e: e | {"actions": np.zeros((8, 2))},
     r"among its observations, 'state' has shape \(9, 4\), not \(9, 3\). Name": lambda e: (
         e | {"observations": np.zeros((9, 4))}
@@ -99,12 +101,6 @@ FAULTS = {
     "terminations is set at step 2, before the last of 8": lambda e: changed(e, "terminations", 2, 1),
     "truncations has other values than 0 and 1": lambda e: changed(e, "truncations", 7, 0.5),
     "observations is not a plain array, and is never unpickled": lambda e: e | {"observations": [Runs()] * 9},
-    r"it is a chunk of the official DreamerV3.* action\[:-1\]": lambda e: dict.fromkeys(
-        ["vector", "action", "reward", "is_first", "is_last", "is_terminal", "stepid"], e["rewards"]
-    ),
-    r"it is an episode of dreamerv3-torch.* action\[1:\]": lambda e: dict.fromkeys(
-        ["image", "action", "reward", "is_first", "is_terminal", "discount", "logprob"], e["rewards"]
-    ),
 }
 
 
@@ -135,16 +131,16 @@ def test_images_on_another_scale_or_of_another_size_are_refused(image, message, 
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 and no more"])
 def test_a_file_that_is_cut_short_is_named(content):
     Path(save(random_episodes("Pendulum-v1")), "episode_1.npz").write_bytes(content)
-    with pytest.raises(UserError, match=r"episode_1\.npz cannot be read"):
+    with pytest.raises(UserError, match=r"episode_1\.npz: it cannot be read"):
         list(sheeprl.episodes("data"))
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("nowhere", "does not exist"), (".", "There are some in data"), ("me/none-v0", "minari download me/none-v0")],
+    [("nowhere", "does not exist"), ("empty", "holds no episodes"), ("me/none-v0", "minari download me/none-v0")],
 )
 def test_a_source_that_holds_nothing_is_refused_at_once(name, message):
-    save(random_episodes("Pendulum-v1"))
+    Path("empty").mkdir()
     with pytest.raises(UserError, match=re.escape(message)):
         sheeprl.episodes(name)
 
@@ -163,9 +159,11 @@ def test_without_an_env_the_spaces_just_hold_the_data():
         }
         return keyed | {"rewards": [1], "terminations": [0], "truncations": [0]}
 
-    observations, actions = spaces_of([open_source(save([episode(-0.5, 1), episode(3, 2)]))])
+    (observations, actions), _ = spaces_of([open_source(save([episode(-0.5, 1), episode(3, 2)]))])
     assert actions == Dict(
-        gear=Discrete(3), keys=MultiDiscrete([2, 3]), push=Box(np.float32([-0.5, 1]), np.float32([3, 1]))
+        gear=Discrete(2, start=1),
+        keys=MultiDiscrete([1, 2], start=[1, 1]),
+        push=Box(np.float32([-0.5, 1]), np.float32([3, 1])),
     )
     assert observations["tile"] == Discrete(3) and observations["speed"] == Box(-np.inf, np.inf, (1,), np.float64)
     assert observations["image"] == Box(0, 255, (9, 9, 3), np.uint8)

@@ -105,3 +105,74 @@ def test_bad_data_is_refused_before_the_run_has_a_folder(data, command):
     assert ended.code == 2 and "episode_0.npz" in ended.err and len(ended.err.splitlines()) == 1
     assert not Path("logs").exists()
     assert "Set data.source" in command("exp=dreamer_v3_offline").err
+
+
+def offline(source, *more):
+    return tiny.train(f"data.source={source}", "algo.total_steps=2", "eval.every=0", *more, recipe="offline")
+
+
+def test_the_summary_says_what_was_understood_and_counts_clipped_actions(capsys):
+    n = np.arange(9)
+    np.savez("a.npz", obs=np.zeros((9, 3)), actions=n[:, None] - 3.0, rewards=n, terminals=n == 3, timeouts=n == 8)
+    offline("a.npz", "env.id=Pendulum-v1")
+    said = capsys.readouterr().out
+    for words in ("7 steps in 2 episodes", "read as flat arrays", "3 to 4 steps each; 0 terminate, and 2 are cut off"):
+        assert words in said
+    for words in ("actions from -3 to 4, rewards from 0 to 7", "1 terminal steps are lost", "3 actions lie outside"):
+        assert words in said
+
+
+class Heater(gym.Env):
+    observation_space = gym.spaces.Box(-9, 9, (1,))
+
+    def __init__(self, space, sent):
+        self.action_space, self.sent = space, sent
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.sent.append(np.ravel(action)[0])
+        return np.zeros(1, np.float32), 0.0, len(self.sent) % 40 == 0, False, {}
+
+
+def reward(observation, action, following):
+    return following[0] - observation[0]
+
+
+@pytest.mark.parametrize(
+    ("logged", "space", "allowed"),
+    [
+        ([18, 20, 19], gym.spaces.Discrete(7, start=18), lambda x: x in (18, 19, 20)),
+        ([18, 20, 19], gym.spaces.Box(0, 30, (1,)), lambda x: x in (18, 19, 20)),
+        ([10, 90, 50], gym.spaces.Discrete(101), lambda x: 10 <= x <= 90),
+        ([-9.5, 0.5, 0], gym.spaces.Box(-1, 1, (1,)), lambda x: -1 <= x <= 0.5),
+    ],
+)
+def test_a_policy_from_a_table_keeps_to_its_range_in_the_env_that_made_it(logged, space, allowed):
+    Path("a.csv").write_text("T,Q\n" + "".join(f"{n / 2},{x}\n" for n, x in enumerate(logged * 3)))
+    run, sent = offline("a.csv", "data.columns={observations:[T],actions:[Q]}", f"data.reward={__name__}.reward"), []
+    sheeprl.evaluate(run, episodes=1, env=lambda: Heater(space, sent))
+    assert len(set(sent)) > 1 and all(map(allowed, sent))
+
+
+def test_a_policy_from_a_dreamers_files_is_scaled_to_the_envs_bounds():
+    np.savez("a.npz", x=np.zeros((7, 1)), action=[[0.0], *[[0.5], [1.2]] * 3], reward=np.ones(7), discount=np.ones(7))
+    sent = []
+    sheeprl.evaluate(offline("a.npz"), episodes=1, env=lambda: Heater(gym.spaces.Box(0, 100, (1,)), sent))
+    assert 75 <= min(sent) < max(sent) <= 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["replay", "record", "minari"])
+def test_data_remembers_its_action_repeat(through, command, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
+    run = tiny.train("env.id=Pendulum-v1", "env.action_repeat=4", "algo.learning_starts=60")
+    sheeprl.evaluate(run, episodes=1, record="played")
+    assert command(f"checkpoint_path={run}", "minari=me/a-v0", entry="export").code == 0
+    source = {"replay": run, "record": "played", "minari": "me/a-v0"}[through]
+    assert sheeprl.evaluate(offline(source), episodes=1, env={"id": "Pendulum-v1"})["lengths"] == [50]
+    for typed in ("env.id=Pendulum-v1", "env.action_repeat=2"):
+        with pytest.raises(UserError, match=r"Set env\.action_repeat=4"):
+            offline(source, typed)

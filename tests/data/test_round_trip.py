@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sheeprl
-from sheeprl.data.npz import NpzWriter
+from sheeprl.data.files import NpzWriter
 from sheeprl.data.run_replay import RunReplay
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.pool import EnvPool

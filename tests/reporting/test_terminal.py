@@ -19,7 +19,10 @@ def test_plain_lines_keep_coming_and_moving_within_one_burst_of_updates(monkeypa
     tiny.train("algo.per_rank_pretrain_steps=8", "algo.total_steps=22")
     printed = capsys.readouterr().out
     assert len(set(re.findall(r"training \| step 22/22 \| (\d) updates", printed))) > 4
-    assert re.search(r"\d updates/s \| return .* \| ETA 0:00:0\d", printed) and "\x1b" not in printed
+    assert (
+        re.search(r"\d updates/s \| return .* \| envs \d+%, acting \d+%, updates \d+% \| ETA 0:00:0\d", printed)
+        and "\x1b" not in printed
+    )
 
 
 def test_the_final_test_is_shown_with_the_final_counts(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from benchmarks.recorded import at_random, play
-from sheeprl.data.encoding import encoded
+from sheeprl.data.encoding import Tally, encoded
 from sheeprl.data.sources import open_source
 
 
@@ -15,15 +15,15 @@ def random_episodes(id, count=3, steps=8):
     return [{k: np.array(v) for k, v in play(gym.make(id), at_random, seed, steps).items()} for seed in range(count)]
 
 
-def save(episodes, folder="data", checkpointer=np.savez):
+def save(episodes, folder="data", writer=np.savez):
     Path(folder).mkdir(exist_ok=True)
     for number, episode in enumerate(episodes):
-        checkpointer(f"{folder}/episode_{number}.npz", **episode)
+        writer(f"{folder}/episode_{number}.npz", **episode)
     return folder
 
 
 def rows_in(name, codec, config):
-    episodes = [rows for rows, _ in encoded(open_source(name), codec, config.env)]
+    episodes = list(encoded(open_source(name, config.data), codec, config.env, None, Tally()))
     return {key: np.concatenate([rows[key] for rows in episodes]) for key in episodes[0]}
 
 

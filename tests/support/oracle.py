@@ -180,7 +180,7 @@ class Oracle:
             representation = (
                 kl_divergence(Categorical(q), Categorical(p.detach())).sum(-1).clamp(min=model.kl_free_nats)
             )
-            loss = config.loss_scales.observation * error + self.two_hot_loss(
+            loss = config.loss_scales.observation * error + config.loss_scales.reward * self.two_hot_loss(
                 for_task, "world_model.reward", row["reward"]
             )
             loss = loss - continues.log_prob(goes_on) + (1.0 if self.new else 0.5) * dynamics + 0.1 * representation

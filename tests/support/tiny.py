@@ -39,6 +39,8 @@ RECIPES = {
 PRESETS = RECIPES | {"small": ["exp=dreamer_v3_small"]}
 EXPLORING = {f"{name} exploring": [*own, "exploration=p2e", "algo.ensembles.n=3"] for name, own in RECIPES.items()}
 EXPLORING["small exploring"] = ["exp=dreamer_v3_small_explore", "algo.ensembles.dense_units=8"]
+PIXELS = {"pixels": ["exp=dreamer_v3_pixels", "algo.coarse_side=8", "algo.imagine_from=3"]}
+PIXELS["pixels"] += [f"algo.world_model.{name}.dense_units=16" for name in ("encoder", "observation_model")]
 OFFLINE = {"offline": ["exp=dreamer_v3_offline", "algo.ensembles.dense_units=8", "data.source=data"]}
 
 VECTOR = spaces.Box(-np.inf, np.inf, (4,), np.float32)
@@ -53,7 +55,7 @@ MASKED = spaces.Dict(state=VECTOR, action_mask=spaces.MultiBinary(5))
 
 
 def arguments(*overrides, recipe="2023"):
-    return [*(PRESETS | EXPLORING | OFFLINE)[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
+    return [*(PRESETS | EXPLORING | OFFLINE | PIXELS)[recipe], *NETWORKS, *SHORT_RUN, *map(str, overrides)]
 
 
 def config(*overrides, recipe="2023"):

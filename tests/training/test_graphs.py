@@ -1,6 +1,7 @@
 """The update as one graph: recorded on the CPU, and with stand-ins for a CUDA capture that goes wrong."""
 
 import copy
+import weakref
 from functools import partial
 
 import pytest
@@ -73,6 +74,18 @@ def moving_no_weight(agent, update):
 def test_a_graph_is_checked_before_use_and_that_leaves_no_trace(capture, warning, recipe, caplog):
     assert_same_updates(*graphed_and_plain(capture, graphs._TOLERANCE, recipe=recipe))
     assert warning in caplog.text and bool(caplog.text) == bool(warning)
+
+
+def test_a_failed_captures_tensors_are_freed_before_the_update_that_takes_its_place():
+    def runs_out(agent, update):
+        held = torch.ones(3)
+        tensors.append(weakref.ref(held))
+        agent.update_step.update = lambda *inputs: (alive.append(tensors[0]() is not None), agent.update(*inputs))[1]
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    tensors, alive = [], []
+    assert_same_updates(*graphed_and_plain(runs_out, 0), updates=2)
+    assert alive == [False]
 
 
 def test_the_check_waits_for_an_update_that_is_not_skipped(caplog):

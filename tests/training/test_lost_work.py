@@ -15,7 +15,7 @@ import torch
 from lightning.fabric.loggers import CSVLogger
 
 import sheeprl
-from sheeprl.data.npz import NpzWriter
+from sheeprl.data.files import NpzWriter
 from sheeprl.runs import checkpoint
 from sheeprl.runs.folder import RunFolder
 from sheeprl.training import reporter

@@ -143,8 +143,19 @@ def test_a_gpu_that_torch_cannot_use_is_named_with_the_cause(cuda, driver_works,
     caplog.clear()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert gpu.choose_device("auto", "key") == tiny.CPU and not caplog.text
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 9))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (12, 1))
     assert gpu.gpu_is_usable() == driver_works
+
+
+@pytest.mark.parametrize(
+    ("card", "built", "usable"),
+    [((8, 9), "sm_86", True), ((8, 0), "sm_86", False), ((12, 0), "sm_90", False), ((12, 0), "sm_90 compute_90", True)],
+)
+def test_a_card_needs_kernels_of_its_generation_or_ptx(card, built, usable, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    assert gpu.gpu_is_usable() == usable
 
 
 def test_the_gpu_check_fails_without_a_gpu(monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sheeprl.algos.dreamer_v3.encoder import ImageEncoder
 from sheeprl.algos.dreamer_v3.networks import DreamerNetworks, saved_name
 from sheeprl.algos.dreamer_v3.plugins import training_mode
 from sheeprl.algos.dreamer_v3.recipes import recipe_for
@@ -64,14 +65,15 @@ class DreamerAgent:
                 optimizers.step(losses, metrics)
 
             # Learn the task's actor and critic in imagination, and likewise the explorer's.
+            starts = observed.last(self.config.start_rows)
             for behavior in networks.behaviors:
-                dream = behavior.imagine(world_model, observed, noise)
+                dream = behavior.imagine(world_model, starts, noise)
                 returns = behavior.lambda_returns(dream, ranks)
                 actor_loss = behavior.actor_loss(dream, returns, metrics)
                 if behavior is task and self.cloned_windows:
                     actor_loss = actor_loss + task.cloning_loss(observed, self.cloned_windows, metrics)
                 losses[f"actor{behavior.suffix}"] = actor_loss
-                losses |= behavior.critic_losses(dream, returns, observed, metrics)
+                losses |= behavior.critic_losses(dream, returns, starts, metrics)
                 optimizers.step(losses, metrics)
         return metrics
 
@@ -118,6 +120,13 @@ class DreamerAgent:
         yield f"{self.config.name}, {self.parameter_count:,} parameters"
         if carried := self.networks.world_model.rssm.size.x:
             yield f"the state carries the vector of {carried}, and the model predicts how it changes"
+        if view := self.networks.world_model.view:
+            yield f"the model reads and predicts {view.side}x{view.side} cells of what is unusual and what moves"
+        elif (
+            isinstance(self.networks.world_model.encoder.image, ImageEncoder)
+            and self.config.cnn_channels_multiplier <= 4
+        ):
+            yield "convolutions this thin miss small things; for a game, use exp=dreamer_v3_pixels"
         gradient = {0.0: "through the dynamics", 1.0: "by REINFORCE"}.get(task.weights.reinforce, "in both ways")
         line = f"the actor learns {gradient} over {task.horizon} steps"
         if actor.entropy_target is not None:
@@ -203,7 +212,7 @@ class DreamerAgent:
         odd = torch.arange(len(is_first), device=is_first.device).unsqueeze(-1) % 2 == 1
         explores = memory.get("explores", odd) ^ is_first
         exploring, memory = self._explore({name: x for name, x in memory.items() if name != "explores"}, row, noise)
-        working, _ = self.networks.task.actor.decide(State(**memory), row.get("legal"), noise["action"])
+        working, _ = self.networks.task.actor.decide(State.of(memory), row.get("legal"), noise["action"])
         return torch.where(explores, exploring, working), memory | {"explores": explores}
 
     def _next_generator(self, stream: str) -> torch.Generator:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from sheeprl.algos.dreamer_v3.coarse import CoarseDecoder
 from sheeprl.algos.dreamer_v3.encoder import MakeConv, centered, conv_blocks, joined_images, to_pixels
 from sheeprl.algos.dreamer_v3.heads import Head
 from sheeprl.algos.dreamer_v3.normalization import Vectors
@@ -113,7 +114,9 @@ class VectorDecoder(Head):
 class Decoder(nn.Module):
     """Reconstructs the images and the vectors of an observation."""
 
-    def __init__(self, image: ImageDecoder | None, vector: VectorDecoder | None, image_weight: float) -> None:
+    def __init__(
+        self, image: ImageDecoder | CoarseDecoder | None, vector: VectorDecoder | None, image_weight: float
+    ) -> None:
         super().__init__()
         self.image, self.vector, self.image_weight = image, vector, image_weight
 

@@ -57,7 +57,7 @@ class Behavior(nn.Module):
         self.scan, self.policy_loss = Scan(self._step, [actor]), Step(self._policy_loss)
 
     def noise(self, model: WorldModel, generator: torch.Generator) -> Tensors:
-        shape = (self.horizon, self.config.per_rank_sequence_length * self.config.per_rank_batch_size)
+        shape = (self.horizon, self.config.start_rows * self.config.per_rank_batch_size)
         prior = model.imagination_noise(shape, generator)
         return {f"prior{self.suffix}": prior, f"action{self.suffix}": self.actor.noise(shape, generator)}
 

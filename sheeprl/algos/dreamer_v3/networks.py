@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from sheeprl.algos.dreamer_v3.actor import Actor
-from sheeprl.algos.dreamer_v3.decoder import Decoder, VectorDecoder
-from sheeprl.algos.dreamer_v3.encoder import Encoder
+from sheeprl.algos.dreamer_v3.coarse import CoarseDecoder, CoarseEncoder, CoarseView
+from sheeprl.algos.dreamer_v3.decoder import Decoder, ImageDecoder, VectorDecoder
+from sheeprl.algos.dreamer_v3.encoder import Encoder, joined_images
 from sheeprl.algos.dreamer_v3.exploration import Ensemble, Explorer
 from sheeprl.algos.dreamer_v3.heads import LegalHead
 from sheeprl.algos.dreamer_v3.imagination import Behavior
@@ -76,8 +77,9 @@ class DreamerNetworks(nn.Module):
         return {"latent": latent, "action": self.task.actor.noise((envs,), generator)}
 
     def initial_memory(self, envs: int) -> Tensors:
-        rssm = self.world_model.rssm
-        sizes = {"h": rssm.size.h, "z": rssm.size.z, "x": rssm.size.x}
+        """What an acting agent keeps between steps: the state, and the last coarse picture."""
+        rssm, view = self.world_model.rssm, self.world_model.view
+        sizes = {"h": rssm.size.h, "z": rssm.size.z, "x": rssm.size.x, "picture": view.size if view else 0}
         return {name: rssm.zeros(envs, size) for name, size in sizes.items() if size}
 
     def act(
@@ -85,15 +87,19 @@ class DreamerNetworks(nn.Module):
     ) -> tuple[Tensor, Tensors]:
         """With the task's actor, unless it is given another."""
         latent_noise, action_noise = (noise["latent"], noise["action"]) if noise else (None, None)
-        state = self.world_model.observe_row(State(**memory), row, latent_noise)
+        kept = {}
+        if view := self.world_model.view:
+            kept["picture"] = view.picture(joined_images(row, view.fields))
+            row = row | {"view": view(kept["picture"], memory["picture"], row["is_first"])}
+        state = self.world_model.observe_row(State.of(memory), row, latent_noise)
         action, _ = (actor or self.task.actor).decide(state, row.get("legal"), action_noise)
-        return action, {name: getattr(state, name).to_dense() for name in memory}
+        return action, {name: x.to_dense() for name, x in state._asdict().items() if x is not None} | kept
 
     def features(self, memory: Tensors) -> Tensor:
-        return State(**memory).features()
+        return State.of(memory).features()
 
     def value(self, memory: Tensors) -> Tensor:
-        return self.world_model.rewards.restored(self.task.critics[""].critic.predict(State(**memory)))
+        return self.world_model.rewards.restored(self.task.critics[""].critic.predict(State.of(memory)))
 
     def imagine(
         self,
@@ -103,7 +109,7 @@ class DreamerNetworks(nn.Module):
         horizon: int,
         generator: torch.Generator | None,
     ) -> Tensors:
-        model, actor, states, taken = self.world_model, self.task.actor, [State(**memory)], []
+        model, actor, states, taken = self.world_model, self.task.actor, [State.of(memory)], []
         for step in range(horizon):
             own, _ = actor.decide(states[-1], legal, actor.noise((1,), generator) if generator else None)
             taken.append(own if actions is None else actions[step])
@@ -120,7 +126,7 @@ class DreamerNetworks(nn.Module):
     def dream(self, episode: Tensors, observed: int, generator: torch.Generator) -> Tensors:
         model = self.world_model
         noise = model.imagination_noise(episode["is_first"].shape, generator)
-        seen = {key: value[:observed] for key, value in episode.items()}
+        seen = {key: value[:observed] for key, value in model.with_view(episode).items()}
         states = [model.observe(seen, noise[:observed, :, : model.rssm.size.latents]).states]
         for action, step_noise in zip(episode["action"][observed:], noise[observed:], strict=True):
             states.append(model.imagine_step(states[-1].rows(slice(-1, None)), action, step_noise))
@@ -173,18 +179,20 @@ def _build_world_model(recipe: Recipe, codec: Codec) -> WorldModel:
         kind = partial(
             ResidualWorldModel, ResidualHead(layers, size, config.observation_model, fields, codec.actions.size)
         )
-    encoder = Encoder(layers, sum(field.size for field in fields), config.encoder, _build_image_encoder(recipe, codec))
+    view = CoarseView(codec.images, algo.coarse_side) if algo.coarse_side and codec.images else None
+    image_encoder = _build_image_encoder(recipe, codec, view)
+    encoder = Encoder(layers, sum(field.size for field in fields), config.encoder, image_encoder)
     shape = dict(config.recurrent_model)
     units = shape.get("dense_units") or shape["hidden_size"]
     core = PluginCore(algo.plugins.core, layers, size, recipe.controls, units) if algo.plugins.core else recipe.core()
-    images = [field for field in codec.images if field.key in codec.decoded]
     return kind(
         (StandardVectors if algo.standardize_vectors else Vectors)(fields),
         ScaledRewards() if algo.scale_rewards else Rewards(),
+        view,
         encoder,
         RSSM(layers, size, config, core, recipe.start(), encoder.size, recipe.prior_blocks, algo.unimix),
         Decoder(
-            recipe.image_decoder(images) if images else None,
+            _build_image_decoder(recipe, codec, view),
             VectorDecoder(layers, size, config.observation_model, fields, decoded) if decoded else None,
             algo.loss_scales.image,
         ),
@@ -196,12 +204,26 @@ def _build_world_model(recipe: Recipe, codec: Codec) -> WorldModel:
     )
 
 
-def _build_image_encoder(recipe: Recipe, codec: Codec) -> nn.Module | None:
-    if not (plugin := recipe.config.plugins.image_encoder):
-        return recipe.image_encoder(codec.images) if codec.images else None
-    if not codec.images:
-        raise UserError("algo.plugins.image_encoder is set, but no key is an image. List one in algo.cnn_keys.encoder.")
-    return PluginEncoder(plugin, codec.images)
+def _build_image_encoder(recipe: Recipe, codec: Codec, view: CoarseView | None) -> nn.Module | None:
+    if plugin := recipe.config.plugins.image_encoder:
+        if not codec.images:
+            raise UserError(
+                "algo.plugins.image_encoder is set, but no key is an image. List one in algo.cnn_keys.encoder."
+            )
+        return PluginEncoder(plugin, codec.images)
+    if view:
+        return CoarseEncoder(recipe.layers, view, recipe.config.world_model.encoder)
+    return recipe.image_encoder(codec.images) if codec.images else None
+
+
+def _build_image_decoder(recipe: Recipe, codec: Codec, view: CoarseView | None) -> ImageDecoder | CoarseDecoder | None:
+    if not (images := [field for field in codec.images if field.key in codec.decoded]):
+        return None
+    if not view:
+        return recipe.image_decoder(images)
+    if len(images) < len(codec.images):
+        raise UserError("Under algo.coarse_side all images share one view. Set algo.cnn_keys.decoder=null.")
+    return CoarseDecoder(recipe.layers, recipe.size, view, recipe.config.world_model.observation_model)
 
 
 def saved_name(name: str) -> str:

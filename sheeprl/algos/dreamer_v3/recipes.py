@@ -151,7 +151,7 @@ class Recipe2023(Recipe):
         model = self.config.world_model
         return LossWeights(
             observation=self.config.loss_scales.observation,
-            reward=1.0,
+            reward=self.config.loss_scales.reward,
             continues=model.continue_scale_factor,
             dynamics=model.kl_regularizer * model.kl_dynamic,
             representation=model.kl_regularizer * model.kl_representation,

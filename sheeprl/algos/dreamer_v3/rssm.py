@@ -22,6 +22,11 @@ class State(NamedTuple):
     z: OneHot
     x: Tensor | None = None  # [N, vector size], in a model that carries the vector observation
 
+    @staticmethod
+    def of(memory: dict[str, Tensor]) -> "State":
+        """The state within what an acting agent remembers."""
+        return State(memory["h"], memory["z"], memory.get("x"))
+
     def features(self) -> Tensor:
         """[h, z] as one vector per row."""
         return torch.cat([self.h, self.z.to_dense()], -1)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sheeprl.algos.dreamer_v3.coarse import CoarseView
 from sheeprl.algos.dreamer_v3.decoder import Decoder
 from sheeprl.algos.dreamer_v3.encoder import Encoder
 from sheeprl.algos.dreamer_v3.heads import ContinueHead, LegalHead, ScalarHead, over_steps
@@ -30,6 +31,13 @@ class Observed(NamedTuple):
     @property
     def rows(self) -> Tensors:
         return flat_rows(self.batch)
+
+    def last(self, rows: int) -> "Observed":
+        """The last `rows` of each window."""
+        which = slice(-rows * self.batch["is_first"].shape[1], None)
+        return Observed(
+            {key: x[-rows:] for key, x in self.batch.items()}, self.states.rows(which), self.posterior[which]
+        )
 
 
 def flat_rows(batch: Tensors) -> Tensors:
@@ -62,6 +70,7 @@ class WorldModel(nn.Module):
         self,
         vectors: Vectors,
         rewards: Rewards,
+        view: CoarseView | None,
         encoder: Encoder,
         rssm: RSSM,
         decoder: Decoder,
@@ -72,7 +81,7 @@ class WorldModel(nn.Module):
         config: AlgoConfig,
     ) -> None:
         super().__init__()
-        self.vectors, self.rewards = vectors, rewards
+        self.vectors, self.rewards, self.view = vectors, rewards, view
         self.encoder, self.rssm, self.decoder = encoder, rssm, decoder
         self.reward, self.continues, self.legal = reward, continues, legal
         self.weights, self.config = weights, config
@@ -81,6 +90,12 @@ class WorldModel(nn.Module):
     def update_scales(self, batch: Tensors, ranks: Ranks) -> None:
         self.vectors.update(batch, ranks)
         self.rewards.update(batch, ranks)
+        if self.view:
+            self.view.update(batch, ranks)
+
+    def with_view(self, batch: Tensors) -> Tensors:
+        """Add the coarse view of the images to [T, B] rows, if the model reads one."""
+        return batch | {"view": self.view.of_batch(batch)} if self.view else batch
 
     def inputs(self, batch: Tensors, before: State | None) -> Tensors:
         """Prepare [T, B] rows: the `vector` that the encoder reads, and the `control` that drives the RSSM."""
@@ -104,7 +119,11 @@ class WorldModel(nn.Module):
     def observe_batch(self, batch: Tensors, noise: Tensor, ranks: Ranks) -> Observed:
         """Observe an update's batch. Its first `replay_context` rows only warm the state up, without gradient."""
         self.update_scales(batch, ranks)
-        batch, context, before = batch | {"reward": self.rewards(batch)}, self.config.replay_context, None
+        batch, context, before = (
+            self.with_view(batch) | {"reward": self.rewards(batch)},
+            self.config.replay_context,
+            None,
+        )
         if context:
             with torch.no_grad():
                 warm = self.observe({key: x[:context] for key, x in batch.items()}, noise[:context])

@@ -5,7 +5,7 @@ for each element of a Box.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -27,6 +27,7 @@ class ActionPart:
     dtype: str
     low: tuple[int | float, ...]
     high: tuple[int | float, ...]
+    limits: tuple[tuple[float, ...], ...] = field(default=(), compare=False)  # an env's, where they are narrower
 
     @classmethod
     def of(cls, space: Space, bound: float | None) -> Self:
@@ -62,6 +63,20 @@ class ActionPart:
             return False
         return not self.beyond(np.array([other.low, other.high])).any()
 
+    def sent_to(self, env: "ActionPart", unit: bool) -> "ActionPart | None":
+        """This part, which came from data, in the form that an env takes. None if its values mean nothing there."""
+        if len(self.low) != len(env.low):
+            return None
+        bounds = np.array([self.low, self.high])
+        if unit:
+            bounds = env.low + (bounds + 1) / 2 * np.subtract(env.high, env.low)
+        low, high = map(tuple, bounds.tolist())
+        if self.kind == env.kind == "box":  # a log may hold actions that its env went on to clip
+            overlaps = (bounds[0] <= env.high).all() and (bounds[1] >= env.low).all()
+            return replace(env, low=low, high=high, limits=(env.low, env.high)) if overlaps else None
+        kind = self.kind if "box" in (self.kind, env.kind) else env.kind
+        return None if env.beyond(bounds).any() else replace(env, kind=kind, low=low, high=high)
+
     def beyond(self, values: np.ndarray) -> np.ndarray:
         """For [N, elements], whether each lies outside its range by more than float32's rounding."""
         slack = 1e-6 * np.maximum(np.abs(self.low), np.abs(self.high))
@@ -84,11 +99,12 @@ class ActionPart:
         if self.kind == "box":
             share = (values.astype(np.float64) + 1) / 2
             values = np.clip((1 - share) * self.low + share * self.high, self.low, self.high)
+            values = values.clip(self.limits[0], self.limits[1]) if self.limits else values
             values = values if np.dtype(self.dtype).kind == "f" else np.rint(values)
         else:
             values = values + self.low
         values = values.astype(self.dtype).reshape((*values.shape[:-1], *self.shape))
-        return values.item() if self.kind == "discrete" and not values.ndim else values
+        return values.item() if self.kind == "discrete" and values.dtype.kind != "f" and not values.ndim else values
 
 
 def _finite_bounds(space: spaces.Box, bound: float | None) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -65,6 +65,7 @@ class Codec:
     mask: ActionMask | None
     left_out: tuple[str, ...] = dataclass_field(default=(), compare=False)  # each key, and how to add it
     from_data: bool = dataclass_field(default=False, compare=False)  # no env has declared its spaces
+    unit_actions: bool = dataclass_field(default=False, compare=False)  # that data has them scaled to [-1, 1]
     normalizers: tuple[dict[str, Any], ...] = dataclass_field(default=(), compare=False)  # see `envs.normalizers`
 
     @classmethod
@@ -138,13 +139,13 @@ class Codec:
         return nested({field.place: field.decode(row[observation_key(field.key)]) for field in known})
 
     def played_in(self, env: "Codec", problem: str = "The env does not fit the checkpoint") -> "Codec":
-        """The codec with which to play an env. Spaces that came from data need only lie within the env's."""
-        pairs = list(zip(env.actions.parts, self.actions.parts, strict=False))
+        """The codec with which to play an env. Actions that came from data need only be of use in it."""
+        pairs = zip(self.actions.parts, env.actions.parts, strict=False)
         sizes, given = ({field.place: np.prod(field.given_shape) for field in c.fields} for c in (self, env))
-        fits = env.actions.places == self.actions.places and all(theirs.covers(own) for theirs, own in pairs)
-        if self.from_data and fits and sizes.items() <= given.items():
-            parts = tuple(replace(theirs, low=own.low, high=own.high) for theirs, own in pairs)
-            return replace(self, actions=replace(env.actions, parts=parts))
+        if self.from_data and env.actions.places == self.actions.places and sizes.items() <= given.items():
+            parts = tuple(part for own, theirs in pairs if (part := own.sent_to(theirs, self.unit_actions)))
+            if len(parts) == len(self.actions.parts):
+                return replace(self, actions=replace(env.actions, parts=parts), unit_actions=False)
         env.require_same(self, problem)
         return self
 

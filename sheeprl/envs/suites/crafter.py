@@ -30,5 +30,6 @@ class Crafter(gym.Env):
 
     def step(self, action: int) -> Step:
         observation, reward, done, info = self.world.step(action)
+        unlocked = {name: count > 0 for name, count in info["achievements"].items()}
         dead = info["discount"] == 0
-        return observation, reward, dead, done and not dead, info
+        return observation, reward, dead, done and not dead, info | {"achievements": unlocked}

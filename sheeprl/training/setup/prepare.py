@@ -11,6 +11,7 @@ from sheeprl.config.presets import Presets
 from sheeprl.config.schema import FACTORY, NO_ENV
 from sheeprl.config.tree import Tree, get, put
 from sheeprl.config.unused_keys import refuse_unusable_keys
+from sheeprl.data.sources import recorded_repeat
 from sheeprl.errors import UserError
 from sheeprl.runs.folder import RunLocks, named_run, versions
 from sheeprl.training.setup.job import Job
@@ -74,4 +75,16 @@ def _job(typed: Overrides, source: Tree, locks: RunLocks | None) -> Job:
         log.warning("algo.player.actor_type has no effect in a run that neither explores nor fine-tunes.")
         put(source, "algo.player.actor_type", "task")
     job = Job.of(source)
+    if job.config.data.offline and not job.config.env.exists:
+        job = _with_the_datas_repeat(job, "env.action_repeat" in typed.values)
     return job.set_aside() if job.config.dry_run and (resuming or versions(named_run(job.config))) else job
+
+
+def _with_the_datas_repeat(job: Job, is_typed: bool) -> Job:
+    """With no env, the data says how long an action lasts wherever the policy is played."""
+    if (repeat := recorded_repeat(job.config.data)) in (None, job.config.env.action_repeat):
+        return job
+    if is_typed:
+        raise UserError(f"The data was recorded with another action repeat. Set env.action_repeat={repeat}.")
+    put(job.source, "env.action_repeat", repeat)
+    return Job.of(job.source)
