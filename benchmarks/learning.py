@@ -15,11 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from benchmarks import report
 from benchmarks.recorded import data_of
-from benchmarks.solve import greedy_results
-from benchmarks.tasks import EPISODES, EPISODES_ON_THE_WAY, EVALUATIONS, FIRST_SEED, TASKS
+from benchmarks.solve import final_results
+from benchmarks.tasks import EPISODES_ON_THE_WAY, EVALUATIONS, FIRST_SEED, TASKS, episodes_of
 from sheeprl.reporting.history import History
 
 # The command, with its logged speeds per second of CPU, whatever else the machine does.
@@ -43,22 +44,31 @@ def seconds_of_training(run, steps):
 def ours(task, seed, out):
     place = [f"log_root={out.parent}", "root_dir=.", f"run_name={out.stem}", "checkpoint.resume_from=auto"]
     watching = [
-        f"eval.every={task.steps // EVALUATIONS}",
+        f"eval.every={0 if task.is_game else task.steps // EVALUATIONS}",
         f"eval.episodes={EPISODES_ON_THE_WAY}",
         "algo.run_test=False",
     ]
-    quiet = ["num_threads=1", "checkpoint.every_minutes=2", "metric.log_level=0"]
+    quiet = ["num_threads=1", "env.sync_env=True", "checkpoint.every_minutes=2", "metric.log_level=0"]
     data = [f"data.source={data_of(task, seed, out.parent)}"] if task.data else []
     subprocess.run(
         [sys.executable, "-c", ON_CPU_TIME, *task.arguments, *data, f"seed={seed}", *place, *watching, *quiet],
         check=True,
     )
     run = History(max(out.with_suffix("").glob("version_*")))
-    (steps, scores), (ended, returns) = run.scalars("Eval/return"), run.returns()
+    ended, returns = run.returns()
+    if task.is_game:  # the mean return in each tenth of the run
+        tenths = np.ceil(ended * EVALUATIONS / task.steps).clip(max=EVALUATIONS)
+        steps, scores = np.array(
+            [(n * task.steps / EVALUATIONS, returns[tenths == n].mean()) for n in np.unique(tenths)]
+        ).T
+    else:
+        steps, scores = run.scalars("Eval/return")
     result = {
         "curve": np.stack([steps, seconds_of_training(run, steps), scores], 1).tolist(),
-        "greedy": greedy_results(run.folder, EPISODES)["mean"],
+        "greedy": final_results(run.folder, episodes_of(task), greedy=not task.is_game)["mean"],
     }
+    if task.name == "Crafter":
+        result["greedy"] = run.scalars("Game/score")[1][-1]
     if not run.config["data.offline"]:
         result["training"] = returns[ended > min(0.9 * task.steps, ended[-1] - 1)].mean()
     out.write_text(json.dumps(result))
@@ -66,7 +76,9 @@ def ours(task, seed, out):
 
 def result_of(task, method, seed, folder):
     out = folder / f"{task.name}_{method}_{seed}.json"
-    if not out.exists():
+    with FileLock(out.with_suffix(".lock")):
+        if out.exists():
+            return json.loads(out.read_text())
         if method == "ours":
             ours(task, seed, out)
         elif method == "plain":
@@ -74,8 +86,9 @@ def result_of(task, method, seed, folder):
         elif method == "cloning":
             subprocess.run([sys.executable, "-m", "benchmarks.recorded", task.name, str(seed), out], check=True)
         else:
+            seconds = [str(result_of(task, "ours", seed, folder)["curve"][-1][1])] if task.is_game else []
             subprocess.run(
-                [sys.executable, "-m", "benchmarks.baselines", method, task.name, str(seed), out], check=True
+                [sys.executable, "-m", "benchmarks.baselines", method, task.name, str(seed), out, *seconds], check=True
             )
         print(f"{out.stem} is done", flush=True)
     return json.loads(out.read_text())
@@ -102,6 +115,7 @@ def main():
     ]
     kept = report.read(options.out)
     runs = [run for run in runs if not (options.missing and run in kept)]
+    runs.sort(key=lambda run: run[0].is_game and run[1] != "ours")  # a game's rival needs our time
     with ThreadPoolExecutor(options.jobs) as pool:
         started = {pool.submit(result_of, *run, options.runs): run for run in runs}
         try:

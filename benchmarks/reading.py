@@ -1,12 +1,14 @@
 """The time and memory that a run takes to read recorded data of each kind, by its size. It needs 5 GB of disk.
 
-python -m benchmarks.reading
+python -m benchmarks.reading [episodes] [tables]
 """
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
+import duckdb
 import gymnasium as gym
 import numpy as np
 
@@ -17,6 +19,8 @@ from sheeprl.data import minari_datasets
 from sheeprl.data.run_replay import RunReplay
 
 NUMBERS, STEPS, ENVS = 256, 199, 50
+OBSERVED = ",".join(f"x{n}" for n in range(16))
+COLUMNS = f"{{observations:[{OBSERVED}],actions:[x16,x17],rewards:x18,episode:episode}}"
 
 
 class Noise(gym.vector.VectorEnv):
@@ -51,18 +55,34 @@ def sources(rows, folder):
     return {".npz files": folder / "files", "Minari": folder / "noise-v0", "A run's replay": run}
 
 
-def main():
-    sizes, cells = (10_000, 100_000, 1_000_000), {}
+def tables(rows, folder):
+    """Rows of 20 numbers, in episodes of 200."""
+    numbers = ", ".join(f"round(random(), 4) AS x{n}" for n in range(19))
+    table = duckdb.sql(f"SELECT n // 200 AS episode, {numbers} FROM range({rows}) t(n)")
+    table.write_csv(str(folder / "a.csv"), header=True)
+    table.write_parquet(str(folder / "a.parquet"))
+    return {"CSV": folder / "a.csv", "Parquet": folder / "a.parquet"}
+
+
+KINDS = {
+    "episodes": (sources, (10_000, 100_000, 1_000_000), []),
+    "tables": (tables, (1_000_000, 10_000_000), [f"data.columns={COLUMNS}"]),
+}
+
+
+def report(make, sizes, settings):
+    cells = {}
     for rows in sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            for kind, path in sources(rows, Path(scratch)).items():
+            for kind, path in make(rows, Path(scratch)).items():
                 offline = ["exp=dreamer_v3_offline", f"data.source={path}", "algo.total_steps=30", "metric.log_every=1"]
-                timing = measure(OURS, offline)
+                timing = measure(OURS, [*offline, *settings])
                 cells.setdefault(kind, []).append(f"{timing.start:.1f} s, {timing.megabytes:.0f} MB")
-    print(f"| Source | {' | '.join(f'{rows:,} rows' for rows in sizes)} |\n|---|---|---|---|")
+    print(f"| Source | {' | '.join(f'{rows:,} rows' for rows in sizes)} |\n|---{'|---' * len(sizes)}|")
     for kind, own in cells.items():
         print(f"| {kind} | {' | '.join(own)} |")
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or KINDS:
+        report(*KINDS[name])

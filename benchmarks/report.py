@@ -48,7 +48,8 @@ def show(results):
 
 
 def table(tasks):
-    yield "| Task | Steps | Target | Method | Greedy return, by seed | Training | Time | Steps and time to the target |"
+    played = "Return" if next(iter(tasks)).is_game else "Greedy return"
+    yield f"| Task | Steps | Target | Method | {played}, by seed | Training | Time | Steps and time to the target |"
     yield "|---|---|---|---|---|---|---|---|"
     for task, methods in tasks.items():
         for number, (method, runs) in enumerate(methods.items()):
@@ -67,7 +68,8 @@ def cells(task, runs):
     points = list(filter(None, reached))
     yield ", ".join(score(task, run["greedy"]) for run in runs)
     yield score(task, fmean(run["training"] for run in runs)) if "training" in runs[0] else ""
-    yield f"{median(np.interp(task.steps, *np.array(run['curve']).T[:2]) for run in runs):.0f} s"
+    steps = np.inf if task.is_game else task.steps
+    yield f"{median(np.interp(steps, *np.array(run['curve']).T[:2]) for run in runs):.0f} s"
     if "data" in runs[0]:
         yield ""
     elif points:
@@ -92,5 +94,5 @@ def draw(tasks, path):
         axes.axhline(task.target, color="black", linestyle=":", linewidth=1)
         axes.legend(fontsize=7)
     figure.supxlabel("policy steps, or updates offline" if any(task.data for task in tasks) else "policy steps")
-    figure.supylabel("greedy return")
+    figure.supylabel("training return" if next(iter(tasks)).is_game else "greedy return")
     figure.savefig(path)

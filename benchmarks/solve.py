@@ -16,8 +16,8 @@ from sheeprl.runs.checkpoint import find
 from sheeprl.runs.folder import versions
 
 
-def greedy_results(run, episodes):
-    evaluate = [Path(sys.executable).with_name("sheeprl-eval"), f"checkpoint_path={run}", "greedy=True"]
+def final_results(run, episodes, greedy=True):
+    evaluate = [Path(sys.executable).with_name("sheeprl-eval"), f"checkpoint_path={run}", f"greedy={greedy}"]
     subprocess.run([*evaluate, f"episodes={episodes}", f"seed={FRESH_SEED}"], check=True, stdout=subprocess.DEVNULL)
     return json.loads((versions(run / "evaluation")[-1] / "results.json").read_text())
 
@@ -29,7 +29,7 @@ def solve(arguments, seed, episodes, root):
     place = [f"seed={seed}", f"log_root={root}", "root_dir=.", f"run_name=seed_{seed}", "metric.log_level=0"]
     subprocess.run([sys.executable, "-m", "sheeprl", *arguments, *place], check=True)
     seconds = time.perf_counter() - started
-    results = greedy_results(run, episodes)
+    results = final_results(run, episodes)
     step = find(run, lazily=True).checkpoint["policy_step"]
     return f"| {seed} | {step:,} | {seconds:.0f} s | {results['mean']:.2f} +/- {results['std']:.2f} |"
 

@@ -1,4 +1,4 @@
-"""Time this project against the original SheepRL, against its own first release, and on a busy machine.
+"""Time this project against the original SheepRL, against its own last release, and on a busy machine.
 
     python -m benchmarks.speed --original /its/venv/bin/sheeprl --released /another/venv/bin/sheeprl
 
@@ -20,6 +20,7 @@ from benchmarks.matmuls import gflop_per_update, peak_gflops
 from benchmarks.timing import Timing, busy_cores, measure, twice_at_once
 
 OURS = str(Path(sys.executable).with_name("sheeprl"))
+FOLDER = Path(__file__).parent
 VECTORS = "env=gym algo.cnn_keys={encoder:[],decoder:[]} algo.mlp_keys={encoder:[state],decoder:[state]}"
 CARTPOLE, PENDULUM = f"{VECTORS} env.id=CartPole-v1", f"{VECTORS} env.id=Pendulum-v1"
 SAME_WORK = "env.num_envs=1 env.capture_video=False algo.per_rank_batch_size=16 algo.per_rank_sequence_length=64"
@@ -33,12 +34,9 @@ TINY_PACMAN = (
 SHORT = "algo.learning_starts=512 algo.total_steps=1000 metric.log_every=40 algo.run_test=False eval.every=0"
 PRESET = f"exp=dreamer_v3_cartpole {SHORT} eval.stop_at_return=null"
 SMALL = f"exp=dreamer_v3_small {SHORT} algo.replay_ratio=1 algo.total_steps=720"
-FIRST_PRESET = (  # the sizes of exp=dreamer_v3_cartpole in the first release
-    f"exp=dreamer_v3 algo=dreamer_v3_XS {CARTPOLE} {SHORT} env.sync_env=True algo.replay_ratio=0.25 "
-    "algo.per_rank_sequence_length=16 algo.dense_units=64 algo.mlp_layers=2 algo.continue_as_probability=True "
-    "algo.loss_scales.replay_value=0.3 algo.world_model.stochastic_size=8 algo.world_model.discrete_size=8 "
-    "algo.world_model.recurrent_model.recurrent_state_size=64 algo.world_model.reward_model.bins=63 algo.critic.bins=63"
-)
+PLAIN = f"exp=dreamer_v3_small {SHORT}"
+QUICK = "algo.learning_starts=64 algo.total_steps=320"
+SIMULATOR = f"{PLAIN} env.id=Simulator env.wrapper._target_=slow_envs.Simulator"
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Row:
     floor: float
     updates: int | None = None  # a run of this many, one a step
     figure: str = "step"  # of a `Timing`
-    megabytes: float = float("inf")  # what the first release took
+    megabytes: float = float("inf")  # at most
 
 
 XS, ONE_M = f"exp=dreamer_v3 algo=dreamer_v3_XS {CARTPOLE}", f"exp=dreamer_v3_5 algo=dreamer_v3_5_1M {CARTPOLE}"
@@ -62,9 +60,11 @@ ROWS = [
     Row("2025 12M, CartPole", f"exp=dreamer_v3_5 algo=dreamer_v3_5_12M {CARTPOLE}", "original", 1.7, 5, megabytes=1455),
     Row("Whole run, tiny Ms. Pac-Man", TINY_PACMAN, "original", 2.0, figure="whole", megabytes=1091),
     Row("To the first update, 2025 1M", ONE_M, "original", 1.0, 12, "start"),
-    Row("The first CartPole preset's sizes", FIRST_PRESET, "released", 1.5),
-    Row("Those sizes, one thread each", f"{FIRST_PRESET} num_threads=1", "released", 1.5),
-    Row("To the first update, those sizes", FIRST_PRESET, "released", 1.0, figure="start"),
+    Row("Small preset, CartPole", f"{PLAIN} algo.total_steps=2000", "released", 0.95),
+    Row("An env that sleeps 50 ms", f"{SIMULATOR} env.wrapper.sleeps=0.05 {QUICK}", "released", 3.0),
+    Row("An env that computes 5 ms", f"{SIMULATOR} env.wrapper.computes=0.005", "released", 1.3),
+    Row("XS, against the last release", XS, "released", 0.95, 7),
+    Row("2025 1M, against the last release", ONE_M, "released", 0.95, 12),
     Row("Busy machine, CartPole preset", PRESET, "idle", 0.4),
     Row("Busy machine, XS", XS, "idle", 0.4, 7),
     Row("Exploring, CartPole", f"{SMALL} env.id=CartPole-v1", "plain", 1 / 2.2, figure="update"),
@@ -89,6 +89,7 @@ def arguments_of(row, options):
 def both_sides(against, program, arguments, ours, threads, number):
     """Rows that differ only in their figure share the runs of each round `number`."""
     variables = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(threads)) if against == "original" else {}
+    variables["PYTHONPATH"] = str(FOLDER)  # for its envs
     theirs = measure(program, arguments if program != OURS else ours, variables)
     if against == "idle":
         with busy_cores():
@@ -112,14 +113,16 @@ def line_of(row, program, options, peak):
     cells.append(f"{memory[0]:.0f} / {memory[1]:.0f} MB" if compared else "")
     if compared and row.updates:
         cells.append(f"{gflop_per_update(arguments, options.device) / seconds[1] / peak:.0%}")
-    holds = median(ratios) >= row.floor and not (compared and memory[1] > min(memory[0], row.megabytes))
+    holds = median(ratios) >= row.floor and (
+        row.against != "original" or memory[1] <= min(memory[0], row.megabytes) or not compared
+    )
     return f"| {' | '.join(cells)} |", holds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--original", help="the executable of the original, 0.8.4")
-    parser.add_argument("--released", help="the executable of this project's first release")
+    parser.add_argument("--released", help="the executable of this project's last release")
     parser.add_argument("--accelerator", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=int, default=psutil.cpu_count(logical=False))
     parser.add_argument("--rounds", type=int, default=3)

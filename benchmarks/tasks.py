@@ -24,12 +24,24 @@ class Task:
     data: tuple = ()  # how much of it a rule records
 
     @property
+    def is_game(self):
+        """Its curve is that of training, its score is of sampled actions, and PPO gets our CPU time."""
+        return self.preset == "dreamer_v3_pixels"
+
+    @property
     def table(self):
+        if self.is_game:
+            return "Games from pixels"
         return "Recorded data" if self.data else "Sparse rewards" if "plain" in self.rivals else "The small preset"
 
     @property
     def arguments(self):
         return [f"exp={self.preset}", *self.env.split(), f"algo.total_steps={self.steps}"]
+
+
+def episodes_of(task):
+    """Orchard's are short, and their luck is large."""
+    return 200 if task.name == "Orchard" else EPISODES
 
 
 def in_other_units(id, reward_scale):
@@ -51,6 +63,7 @@ def _converted(name, id, target, steps):
 
 
 _offline = partial(Task, steps=6000, preset="dreamer_v3_offline", rivals=("cloning",), data=("steps", 20_000))
+_game = partial(Task, steps=100_000, seeds=2, preset="dreamer_v3_pixels", rivals=())
 _exploring = partial(Task, preset="dreamer_v3_small_explore", rivals=("plain",))
 
 # The DreamerV3 authors' training returns from states at 50,000 frames, from scores/ in danijar/dreamerv3.
@@ -68,6 +81,16 @@ TASKS = [
     Task("Hopper", "env.id=Hopper-v5", 800, 40_000, seeds=8),
     Task("Drift", "env.id=Drift env.wrapper._target_=benchmarks.pixels.Drift", 11, 10_000),
     *(Task(name, f"env.id={name}", DMC_MEAN, 25_000, seeds=4, preset="dreamer_v3_dmc_cpu") for name in PUBLISHED),
+    _game("Orchard", "env.id=examples.orchard:Orchard-v0", 6.5, steps=15_000, rivals=("PPO",)),
+    *(
+        _game(name, f"env=atari env.id={name}NoFrameskip-v4", target, rivals=("PPO",) * (name in ("Boxing", "Pong")))
+        for name, target in {"Boxing": 55, "Pong": 0, "Breakout": 10, "MsPacman": 900, "Krull": 4500}.items()
+    ),
+    *(
+        _game(f"{name}_pixels", f"env=dmc env.id={name}", 400, steps=50_000)  # the target holds for their mean
+        for name in ("cartpole_swingup", "walker_walk", "ball_in_cup_catch")
+    ),
+    _game("Crafter", "env=crafter", 4, seeds=1),  # the target is of its score
     _offline("Pendulum_offline", "env.id=Pendulum-v1", -300),
     _offline("CartPole_offline", "env.id=CartPole-v1", 400),
     Task(

@@ -37,6 +37,7 @@ KEYS = [
         pytest.param("pt2", "2025", "seed=1", marks=slow),
         pytest.param("onnx", "2025", "env.grayscale=True", marks=slow),
         pytest.param("onnx", "small", "seed=1", marks=slow),
+        pytest.param("onnx", "pixels", "seed=1", marks=slow),
     ],
 )
 def test_the_step_acts_as_the_policy_on_every_kind_of_space(name, recipe, more):

@@ -10,7 +10,7 @@ env:
 algo:
   total_steps: 100000
   learning_starts: 1000
-  replay_ratio: 0.25
+  replay_ratio: 0.3
   per_rank_batch_size: 16
   per_rank_sequence_length: 16
   horizon: 12

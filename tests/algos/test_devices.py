@@ -49,6 +49,7 @@ class Operators(TorchDispatchMode):
         ("2023", tiny.VECTOR, "continuous", 2100),
         ("2025", EVERYTHING, "mixed", 4200),
         ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", 3600),
+        ("pixels", EVERYTHING, "mixed", 4500),
         ("2023 exploring", EVERYTHING, "mixed", 4000),
         ("small exploring", tiny.VECTOR, "continuous", 6000),
         ("offline", tiny.MASKED, "mixed", 4000),

@@ -30,7 +30,7 @@ def test_a_small_coloured_dot_on_a_busy_background_reaches_the_state():
     sizes = ["algo.per_rank_batch_size=32", "algo.per_rank_sequence_length=2", "algo.world_model.stochastic_size=8"]
     agent, batch = tiny.agent_and_batch(*sizes, "algo.horizon=1", recipe="pixels", observation=tiny.IMAGE)
     rng, model = np.random.default_rng(0), agent.networks.world_model
-    for _ in range(100):
+    for _ in range(150):
         agent.train_on(scenes(batch, rng)[0])
     features, facts = [], []
     for images, own in (scenes(batch, rng) for _ in range(8)):

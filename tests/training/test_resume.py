@@ -28,6 +28,11 @@ slow = pytest.mark.slow
         pytest.param(
             "small", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.capture_graph=True"], marks=slow
         ),
+        pytest.param(
+            "pixels",
+            ["env.id=examples.orchard:Orchard-v0", "env.max_episode_steps=20", "algo.capture_graph=True"],
+            marks=slow,
+        ),
         pytest.param("2023", ["algo.overlap_envs=True", "checkpoint.every=10"], marks=slow),
         pytest.param(
             "2023", ["env.id=Pendulum-v1", "env.max_episode_steps=20", "algo.per_rank_pretrain_steps=4"], marks=slow
