@@ -12,4 +12,4 @@ columns: # a table's columns, or the keys of a file of arrays where they are not
   truncations: null # 1 where the episode was cut off, as by a time limit
 reward: null # the import path of a function (observation, action, next_observation) -> reward
 action_leads_to_row: False # a row has the action and the reward that led to its observation, not those that followed it
-decimal: null # point or comma, for a table whose numbers also mark the thousands
+decimal: null # point or comma, for a table whose numbers leave that in doubt

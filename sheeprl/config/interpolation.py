@@ -29,6 +29,7 @@ OmegaConf.register_new_resolver("dmc_task", lambda id: _split_dmc_id(id)[1], rep
 
 
 _OWN_INTERPOLATION = re.compile(r"\$\{((file_name|dmc_domain|dmc_task):)?[\w.-]*\}")
+_UNESCAPED = re.compile(r"(?<!\\)(\\\\)*\$\{")
 
 
 def reading_outside(source: Tree, by: str = "") -> dict[str, str]:
@@ -66,7 +67,7 @@ def with_stored_values(source: Tree, stored: Tree, wanted: Sequence[str] = ("",)
 
 def _looks_outside(text: str) -> bool:
     simpler, count = _OWN_INTERPOLATION.subn("x", text)
-    return _looks_outside(simpler) if count else "${" in text
+    return _looks_outside(simpler) if count else bool(_UNESCAPED.search(text))
 
 
 def references(source: Tree) -> set[str]:

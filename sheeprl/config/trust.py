@@ -104,7 +104,7 @@ def _foreign(place: str, call: Any) -> Iterator[str]:
         elif place == "data.reward":
             allowed = False
         elif place == "metric.logger":  # any other may send the run somewhere
-            allowed = call in _LOCAL_LOGGERS
+            allowed = call in _LOCAL_LOGGERS or key in ("metric.logger.name", "metric.logger.run_name")
         elif key.endswith("_target_"):
             allowed = key == f"{place}._target_" and bool(_TORCHS.fullmatch(str(value)) or str(value) in _OWN_TARGETS)
         else:  # Gymnasium imports what comes before a colon in an id, and stable-retro's `record` writes files

@@ -21,7 +21,13 @@ LAYOUT = "a table"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _TITLE_LINES = 100  # that may come before the header
 _PIECE_CHARACTERS = 8_000_000
-_GROUPED = r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*"  # its comma may be a decimal one, or mark the thousands
+# What a row's numbers, each between bars, show of the decimal mark. That of a doubtful number may mark the thousands.
+_MARKS = {
+    "point": r"\.\d* *\|",
+    "comma": r"(,(\d{0,2}|\d{4,}) *\||(\d{4}|\D0|\.\d+),)",
+    "doubtful_point": r"\| *[-+]?[1-9]\d{0,2}\.\d{3} *\|",
+    "doubtful_comma": r"\| *[-+]?[1-9]\d{0,2},\d{3} *\|",
+}
 
 
 def read_table(file: Path, options: Reading) -> Log | None:
@@ -119,7 +125,7 @@ class _Csv(_Table):
             for mark in ",;\t|"
         )
         self.title_lines, self.separator, self.header = max(readings, key=lambda reading: self._fit(reading[2]))
-        self.marks: dict[str, int] = {}  # the first row with a decimal point, and with a decimal comma
+        self.marks: dict[str, int] = {}  # the first row with each of `_MARKS`
 
     def _fit(self, row: list[str]) -> tuple[int, int]:
         """The header is the row that holds the named columns. Without names, it is the one with the most words."""
@@ -137,21 +143,16 @@ class _Csv(_Table):
             if key != "episode"
         }
         used = [self._column(name) for key in numbers for name in self.cells[key]]
-        sure = " OR ".join(f"({c} LIKE '%,%' AND NOT regexp_full_match({c}, $grouped))" for c in used)
+        marks = ", ".join(f"regexp_matches(cells, ${mark}) AS {mark}" for mark in _MARKS)
         query = f"""
             SELECT {self._selection(numbers)},
                 trim(concat({", ".join(f"c{n}" for n in range(width))}), e' \\t') = '' AS empty,
                 coalesce(trim(c{width}), '') != '' AS long,
-                concat({", ".join(used)}) LIKE '%.%' AS point,
-                concat({", ".join(used)}) LIKE '%,%' AS comma,
-                CASE WHEN comma THEN coalesce({sure}, false) ELSE false END AS sure
+                concat_ws('|', '', {", ".join(used)}, '') AS cells, {marks}
             FROM read_csv($path, columns=$columns, delim=$separator, auto_detect=false, header=false, quote='"',
                 escape='"', null_padding=true, strict_mode=false, parallel=false)"""
-        values = {
-            "columns": {f"c{n}": "VARCHAR" for n in range(width + 1)},
-            "separator": self.separator,
-            "grouped": _GROUPED,
-        }
+        query = f"SELECT * EXCLUDE cells FROM ({query})"
+        values = _MARKS | {"columns": {f"c{n}": "VARCHAR" for n in range(width + 1)}, "separator": self.separator}
         with self._open() as text, tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "piece.csv")
             list(islice(text, self.title_lines + 1))
@@ -172,31 +173,26 @@ class _Csv(_Table):
         return lines.replace("\N{MINUS SIGN}", "-")
 
     def _number(self, column: str) -> str:
-        digits = {
-            "point": "replace({}, ',', '')",
-            "comma": "replace(replace({}, '.', ''), ',', '.')",
-            None: "replace({}, ',', '.')",
-        }
+        point, comma = f"replace({column}, ',', '')", f"replace(replace({column}, '.', ''), ',', '.')"
+        plain = {"point": point, "comma": comma, None: f"replace({column}, ',', '.')"}[self.decimal]
+        spaced = rf"replace(regexp_replace({column}, '\pZ', '', 'g'), ',', '.')"
+        grouped = {r"(,\d{3})+(\.\d+)?": point, r"(\.\d{3})+(,\d+)?": comma, r"(\pZ\d{3})+([.,]\d+)?": spaced}
+        cases = (rf"WHEN regexp_full_match({column}, ' *[-+]?\d{{1,3}}{end} *') THEN {x}" for end, x in grouped.items())
         flag = f"CASE lower(trim({column})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        return f"coalesce(TRY_CAST({digits[self.decimal].format(column)} AS DOUBLE), {flag})"
+        return f"coalesce(TRY_CAST({plain} AS DOUBLE), {flag}, TRY_CAST(CASE {' '.join(cases)} END AS DOUBLE))"
 
     def _check(self, found: Arrays, rows: np.ndarray) -> None:
         for row in rows[found["long"]][:1]:
             raise BadEpisode(
                 f"row {row} has more cells than the header. Put quotes around any that holds {self.separator!r}."
             )
-        self.marks = {
-            mark: rows[found[mark]][0] for mark in ("point", "comma", "sure") if found[mark].any()
-        } | self.marks
-        if (
-            self.decimal is None
-            and "comma" in self.marks
-            and ("point" in self.marks or not ("sure" in self.marks or self.separator == ";"))
-        ):
-            point = f", and row {self.marks['point']} one with a point" if "point" in self.marks else ""
+        marks = self.marks = {mark: rows[found[mark]][0] for mark in _MARKS if found[mark].any()} | self.marks
+        is_comma = "point" not in marks and ("comma" in marks or self.separator == ";")
+        doubts = [marks.get("doubtful_comma", 0) * (not is_comma), marks.get("doubtful_point", 0) * ("comma" in marks)]
+        if any(doubts) and not self.decimal:
             raise BadEpisode(
-                f"row {self.marks['comma']} has a number with a comma{point}, so one may mark the thousands. "
-                "Name the decimal mark with data.decimal=point or data.decimal=comma."
+                f"row {max(doubts)} has a number whose point or comma may mark the thousands. Name the decimal mark "
+                "with data.decimal=point or data.decimal=comma."
             )
 
 

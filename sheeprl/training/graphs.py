@@ -57,6 +57,7 @@ def use_graph(agent: DreamerAgent, config: AlgoConfig, device: Device, ranks: Ra
 def capture_on_cuda(update: Callable[[], Tensors]) -> Callable[[], Tensors]:
     own, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(own)
+    _release_memory()  # another stream cannot reuse the blocks of the updates so far
     try:
         with torch.cuda.stream(side):
             for _ in range(_WARM_UPS):

@@ -11,6 +11,7 @@ from gymnasium.spaces import Dict
 from sheeprl.config.overrides import TEXT_KEYS
 from sheeprl.config.presets import BUILT_IN, Presets
 from sheeprl.config.resume import rules
+from sheeprl.config.schema import Columns
 from sheeprl.config.section import Section
 from sheeprl.config.tree import flatten
 from sheeprl.config.validation import ONE_VALUE, REPLACED, WITHOUT_EFFECT
@@ -31,12 +32,21 @@ FOR_DATA_OR_EXPLORING = (
     "algo.player.",
     "algo.critics_",
     "algo.intrinsic_",
+    "algo.plugins.",
+    "algo.loss_scales.cloning",
 )
 NOT_READ_BY_A_PLAIN_RUN = {
     "trust",
     *("algo.intrinsic_reward_multiplier", "buffer.load_from_exploration"),  # for exploring
-    *("data.share", "data.accept_changes"),  # for recorded data
-    *("algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name"),  # other keys refer to them
+    *(
+        "data.share",
+        "data.accept_changes",
+        "data.reward",
+        "data.action_leads_to_row",
+        "data.decimal",
+    ),  # for recorded data
+    *(f"data.columns.{name}" for name in Columns.model_fields),
+    *("algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name", "env.simulator_state"),  # other keys refer to them
     *("checkpoint.resume_from", "checkpoint.refill_replay", "metric.log_level"),  # read before the launch
     *("algo.compile.mode", "env.autoreset_mode"),
     "algo.actor.entropy_half_life",  # for an entropy target
@@ -62,6 +72,8 @@ OTHER_VALUES = {
     "warmup": 5,
     "replay_value": 0.7,
     "blocks": 4,
+    "coarse_side": 8,
+    "imagine_from": 2,
 }
 
 
@@ -124,7 +136,7 @@ def test_a_run_reads_every_key_that_is_not_only_there_for_other_keys(recipe, mon
         *sections, name = re.sub("continue$", "continue_", key).split(".")
         return (id(reduce(getattr, sections, job.config)), name) in read
 
-    read_by_2023_alone = {"algo.dynamics_horizon", "checkpoint.init_parts"}
+    read_by_2023_alone = {"algo.dynamics_horizon", "algo.continue_gradient", "checkpoint.init_parts"}
     assert {key for key in own_keys(recipe) if not is_read(key)} - read_by_2023_alone == NOT_READ_BY_A_PLAIN_RUN
 
 

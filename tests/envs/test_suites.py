@@ -71,7 +71,7 @@ def test_two_envs_that_take_turns_play_the_same_episodes_as_one(command):
     for sync in (True, False):
         assert command(f"checkpoint_path={run}", "episodes=3", f"env.sync_env={sync}", entry="evaluate").code == 0
     one, two = (json.loads(file.read_text()) for file in run.glob("evaluation/*/results.json"))
-    assert one == two and len(set(one["returns"])) == 3 and one["lengths"] == [20] * 3
+    assert one | {"env": two["env"]} == two and len(set(one["returns"])) == 3 and one["lengths"] == [20] * 3
 
 
 @pytest.mark.parametrize(("typed", "mode"), [([], None), (["env.capture_video=True"], "rgb_array")])

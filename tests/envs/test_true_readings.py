@@ -57,9 +57,9 @@ NORMALIZED = [*tiny.own_env("Counter", length=5), "env.wrappers=[gymnasium.wrapp
 def test_a_normalizer_resumes_exactly_and_is_frozen_when_loaded(interrupted):
     run = tiny.resume(interrupted(3, *NORMALIZED, "eval.every=30"))
     tiny.assert_same_run(run, tiny.train(*NORMALIZED))
-    for file in (run, run / "checkpoint/best.ckpt"):
-        env = sheeprl.load(file).make_env()
-        assert [env.reset()[0][0] for _ in range(9)] == pytest.approx([-2.5 / np.arange(6).std()] * 9, abs=0.1)
+    for file, ticks in ((run, 30), (run / "checkpoint/best.ckpt", 15)):
+        env, seen = sheeprl.load(file).make_env(), np.arange(ticks) % 6
+        assert [env.reset()[0][0] for _ in range(9)] == pytest.approx([-seen.mean() / seen.std()] * 9, abs=0.01)
     sheeprl.evaluate(run, 1, record="played")
     assert next(sheeprl.episodes("played"))["observations"][0] == pytest.approx(-1.46, abs=0.1)
 

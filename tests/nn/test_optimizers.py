@@ -107,7 +107,7 @@ def test_every_optimizer_of_torch_is_refused_by_name_or_repeats_itself_also_acro
             assert agent.train_on(batch | {"reward": batch["reward"] * np.nan})["Grads/skipped"] == 1
         agent.train_on(batch)
         resumed.load_state_dict(copy.deepcopy(agent.state_dict()))
-        assert [each.update(batch)["Grads/skipped"] for each in (agent, resumed)] == [0, 0]
+        assert [each.train_on(batch)["Grads/skipped"] for each in (agent, resumed)] == [0, 0]
     finally:
         torch.use_deterministic_algorithms(False)
     assert tiny.same_weights(tiny.weights(agent), tiny.weights(resumed))

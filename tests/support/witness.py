@@ -24,7 +24,7 @@ def statistics_of_rank(rank, ranks, rendezvous):
     batch["is_first"][:] = False
     agent, _ = tiny.agent_and_batch(f"algo.per_rank_batch_size={6 // ranks}", recipe="small", ranks=Ranks(rank, ranks))
     with _joined(rank, ranks, rendezvous):
-        agent.update({key: np.split(value, ranks, 1)[rank] for key, value in batch.items()})
+        agent.train_on({key: np.split(value, ranks, 1)[rank] for key, value in batch.items()})
     return [value for name, value in agent.networks.statistics().items() if name.startswith("world_model")]
 
 

@@ -78,7 +78,7 @@ def test_quiet_prints_nothing_and_timers_can_be_left_out(capsys):
 
 def test_best_is_replaced_only_by_a_higher_score_also_after_a_resume_and_a_high_one_stops_the_run(monkeypatch, command):
     scores = iter([3.0, 5.0, 4.0, 5.0, 9.0])
-    monkeypatch.setattr(reporter, "play", lambda *_, **__: Results([next(scores)], [1], [{}], "return"))
+    monkeypatch.setattr(reporter, "play", lambda *_, **__: Results([0], [next(scores)], [1], [{}], "return"))
     run = tiny.train("eval.every=20", "eval.stop_at_return=9")
     best = run / "checkpoint/best.ckpt"
     tiny.resume(run, "algo.total_steps=80")
