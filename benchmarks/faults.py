@@ -33,7 +33,7 @@ RUN = (
 
 def warm_context():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["sheeprl.cli", "sheeprl.training.launching.launch", "lightning.fabric"])
+    context.set_forkserver_preload(["sheeprl.cli", "sheeprl.training.launch", "lightning.fabric"])
     return context
 
 

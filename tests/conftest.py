@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import tempfile
+from multiprocessing import forkserver
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
@@ -115,6 +116,7 @@ def process():
 def warm_children(monkeypatch):
     """Ranks and env workers of runs in this process skip their imports. Those of a `process` still start afresh."""
     context = warm_context()
+    forkserver.ensure_running()  # `spawn` blocks signals, and a server that it started would hand that on to every test
     monkeypatch.setattr(processes, "multiprocessing", SimpleNamespace(get_context=lambda _: context))
 
 

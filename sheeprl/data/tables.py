@@ -111,11 +111,9 @@ class _Csv(_Table):
     def __init__(self, file: Path, wanted: dict[str, str | list[str]], decimal: str | None) -> None:
         super().__init__(file, wanted, decimal)
         with file.open("rb") as stream:
-            guess = (
-                import_extra("charset_normalizer", "tables")
-                .from_bytes(b"".join(stream.readlines(2**16))[: 2**16 - 2], cp_isolation=_ENCODINGS)
-                .best()
-            )
+            head = stream.read(2**16) + stream.readline(2**16)
+            head += stream.read(len(head) % 2)  # whole characters, in UTF-16 too
+        guess = import_extra("charset_normalizer", "tables").from_bytes(head, cp_isolation=_ENCODINGS).best()
         self.encoding = guess.encoding if guess else "utf_8"
         with self._open() as text:
             lines = [line.lstrip("\ufeff") for line in islice(text, _TITLE_LINES)] or [""]

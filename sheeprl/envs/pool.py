@@ -12,9 +12,10 @@ import numpy as np
 from sheeprl.config.schema import Config
 from sheeprl.envs import rows
 from sheeprl.envs.base import Envs, FinishedEpisode
+from sheeprl.envs.placement import start_worker
 from sheeprl.envs.rows import Arrays
 from sheeprl.envs.stepper import Outcome
-from sheeprl.envs.workers import Deadline, EnvFailure, Worker, start_worker
+from sheeprl.envs.workers import Deadline, EnvFailure, Worker
 from sheeprl.envs.wrappers import Normalizers
 from sheeprl.errors import UserError
 from sheeprl.seeds import derive_seed

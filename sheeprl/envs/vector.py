@@ -13,10 +13,11 @@ from sheeprl.envs.build import build_vector_env
 from sheeprl.envs.codec import Codec
 from sheeprl.envs.codec.fields import NotFinite
 from sheeprl.envs.info import EpisodeInfo
+from sheeprl.envs.placement import start_worker
 from sheeprl.envs.pool import MAX_FAILURES_IN_A_ROW, STEPS_THAT_PROVE_HEALTH
 from sheeprl.envs.process_state import seed_global_generators
 from sheeprl.envs.rows import Arrays
-from sheeprl.envs.workers import Deadline, EnvFailure, Worker, start_worker
+from sheeprl.envs.workers import Deadline, EnvFailure, Worker
 from sheeprl.envs.wrappers import Normalizers, normalizers_of, restore_normalizers
 from sheeprl.errors import UserError
 from sheeprl.seeds import derive_seed

@@ -17,9 +17,10 @@ from sheeprl.data.episode import Episode
 from sheeprl.data.files import NpzWriter
 from sheeprl.envs import rows
 from sheeprl.envs.codec import Codec
+from sheeprl.envs.placement import start_worker
 from sheeprl.envs.process_state import ProcessState, seed_global_generators
 from sheeprl.envs.stepper import Outcome
-from sheeprl.envs.workers import Deadline, EnvFailure, Worker, start_worker
+from sheeprl.envs.workers import Deadline, EnvFailure, Worker
 from sheeprl.evaluation.results import Results
 from sheeprl.policy import Player
 from sheeprl.reporting.dreams import DREAM_STEPS

@@ -80,6 +80,11 @@ def product_dtype(weight: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else weight.dtype
 
 
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """For a block whose operators on this tensor's device keep the types that they are given."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+
+
 def choose_device(name: str, setting: str) -> torch.device:
     """`auto` is CUDA if torch can use it, and `gpu` is another word for `cuda`."""
     device = torch.device("cuda" if name in ("auto", "gpu") else name)

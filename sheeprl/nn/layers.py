@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sheeprl.nn.device import product_dtype
+from sheeprl.nn.device import product_dtype, without_autocast
 from sheeprl.nn.distributions import OneHot
 from sheeprl.nn.shortcuts import kernels, lookup, products, switch
 from sheeprl.nn.shortcuts.kernels import packed_layer_norm, rms_norm, suits_packing, tanh
@@ -101,6 +101,8 @@ def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
 
 
 class Norm(nn.Module):
+    """It keeps its input's type, where CUDA's autocast would keep float32 copies. The kernels sum in float32."""
+
     def __init__(self, units: int, eps: float) -> None:
         super().__init__()
         self.weight, self.eps = nn.Parameter(torch.ones(units)), eps
@@ -124,7 +126,7 @@ class LayerNorm(Norm):
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = (self.weight, self.bias) if self.tape is None else next(self.tape)
         if x.dtype != weight.dtype:
-            with _in_own_precision(x):
+            with without_autocast(x):
                 return F.layer_norm(x, weight.shape, weight.to(x.dtype), bias.to(x.dtype), self.eps)
         if suits_packing(x):
             return packed_layer_norm(x, weight, bias, self.eps)
@@ -136,17 +138,10 @@ class RMSNorm(Norm):
 
     def forward(self, x: Tensor) -> Tensor:
         (weight,) = (self.weight,) if self.tape is None else next(self.tape)
-        if x.dtype != weight.dtype:
-            with _in_own_precision(x):
-                return F.rms_norm(x, weight.shape, weight.to(x.dtype), self.eps)
         if x.is_cpu and switch.is_on("rms_norm") and not torch.compiler.is_compiling():
-            return rms_norm(x, weight, self.eps)
-        return F.rms_norm(x, weight.shape, weight, self.eps)
-
-
-def _in_own_precision(x: Tensor) -> torch.autocast:
-    """Autocast would keep float32 copies of a norm's input and output. Its kernel sums in float32 anyway."""
-    return torch.autocast(x.device.type, enabled=False)
+            return rms_norm(x, weight, self.eps).to(x.dtype)
+        with without_autocast(x):
+            return F.rms_norm(x, weight.shape, weight.to(x.dtype), self.eps)
 
 
 def gate(h: Tensor, gates: Tensor) -> Tensor:

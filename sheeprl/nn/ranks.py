@@ -33,9 +33,6 @@ class Ranks:
         _collective(dist.all_gather_object, values, value, group=self.host_group)
         return values
 
-    def barrier(self) -> None:
-        self.share(None)
-
     def average(self, tensors: list[Tensor]) -> None:
         """Replace each tensor by its mean over the ranks, with one collective."""
         if self.count > 1 and tensors:

@@ -15,7 +15,8 @@ from sheeprl.config.section import OnResume
 from sheeprl.config.sources import config_of
 from sheeprl.config.tree import Tree, flatten, get
 from sheeprl.envs.codec import Codec
-from sheeprl.envs.workers import Deadline, codec_of_env
+from sheeprl.envs.placement import codec_of_env
+from sheeprl.envs.workers import Deadline
 from sheeprl.errors import UserError
 from sheeprl.nn.device import Tensors
 from sheeprl.original.files import OriginalRun

@@ -10,9 +10,10 @@ from sheeprl.data.episode import Source
 from sheeprl.data.sources import no_episodes, open_source, reward_function, spaces_of
 from sheeprl.envs.base import Envs
 from sheeprl.envs.codec import Codec
+from sheeprl.envs.placement import codec_of_env
 from sheeprl.envs.pool import EnvPool
 from sheeprl.envs.vector import VectorEnvs
-from sheeprl.envs.workers import Deadline, codec_of_env
+from sheeprl.envs.workers import Deadline
 from sheeprl.errors import Interrupted, UserError
 from sheeprl.replay.sampler import RecordedRows
 from sheeprl.runs.checkpoint import Checkpoint

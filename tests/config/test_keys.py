@@ -34,6 +34,7 @@ FOR_DATA_OR_EXPLORING = (
     "algo.intrinsic_",
     "algo.plugins.",
     "algo.loss_scales.cloning",
+    "algo.actor.entropy_half_life",
 )
 NOT_READ_BY_A_PLAIN_RUN = {
     "trust",
@@ -46,7 +47,7 @@ NOT_READ_BY_A_PLAIN_RUN = {
         "data.decimal",
     ),  # for recorded data
     *(f"data.columns.{name}" for name in Columns.model_fields),
-    *("algo.mlp_layers", "algo.cnn_channels_multiplier", "exp_name", "env.simulator_state"),  # other keys refer to them
+    *("algo.mlp_layers", "exp_name", "env.simulator_state"),  # other keys refer to them
     *("checkpoint.resume_from", "checkpoint.refill_replay", "metric.log_level"),  # read before the launch
     *("algo.compile.mode", "env.autoreset_mode"),
     "algo.actor.entropy_half_life",  # for an entropy target
@@ -166,7 +167,7 @@ def test_every_key_of_the_agent_changes_what_it_learns(recipe):
     assert len(tried) > 50
     need_dynamics = ["algo.continue_gradient=True", "algo.dynamics_horizon=2"]
     need_a_target = "algo.actor.entropy_half_life=2"
-    assert {override for override in tried if learned(override) == base} == {*need_dynamics, need_a_target}
+    assert {override for override in tried if learned(override) == base} == {*need_dynamics}
     assert learned("algo.actor.entropy_target=0.9", need_a_target) != learned("algo.actor.entropy_target=0.9")
     if recipe == "2023":
         through = ["algo.actor.objective_mix=0", "algo.continue_as_probability=True"]

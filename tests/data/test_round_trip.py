@@ -59,7 +59,7 @@ def test_a_replay_gives_its_rows_again_directly_through_npz_and_through_minari(e
     assert command(f"checkpoint_path={run}", "minari=me/any-v0", entry="export").code == 0
     assert minari.load_dataset("me/any-v0").total_steps == (~expected["is_first"]).sum()
     for name in ("me/any-v0", "minari/me/any-v0"):
-        assert_same_rows(episodes.rows_in(name, codec, config), expected)
+        assert_same_rows(episodes.rows_in(name, codec, tiny.config(*env)), expected)
     assert tiny.contents(run) == before and not (tmp_path / "policy.onnx").exists()
 
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import sheeprl
-from sheeprl.envs import workers
+from sheeprl.envs import placement
 from sheeprl.training import reporter
 from tests.support import tiny
 
@@ -53,7 +53,7 @@ def train(*overrides, **settings):
 def test_slow_envs_move_and_fast_ones_stay_with_the_same_result(monkeypatch):
     moved, here = train()
     assert here == [False, False]
-    monkeypatch.setattr(workers, "_SLOW_SECONDS", 10)
+    monkeypatch.setattr(placement, "_SLOW_SECONDS", 10)
     stayed, here = train()
     assert here == [True, True]
     tiny.assert_same_run(moved, stayed)
@@ -72,7 +72,7 @@ def test_an_env_that_allows_one_in_a_process_works_and_is_evaluated():
 
 def test_an_env_that_a_copy_does_not_repeat_stays_and_the_run_says_what_would_help(monkeypatch, capsys):
     monkeypatch.setattr(reporter, "_SECONDS_BEFORE_ADVICE", 0)
-    assert train("algo.total_steps=36", noisy=True, seconds=0.3)[1] == [True, True]
+    assert train("algo.total_steps=36", "algo.replay_ratio=0.25", noisy=True, seconds=0.1)[1] == [True, True]
     said = capsys.readouterr().out
     assert said.count("Most of the time goes to the envs. With env.sync_env=False") == 1
 

@@ -37,9 +37,11 @@ def test_rms_norm():
         torch.testing.assert_close(norm(x), F.rms_norm(x, (64,), norm.weight, 0.1))
 
 
-def test_rms_norm_of_a_lower_precision_is_in_float32():
-    norm = RMSNorm(64, eps=0.1)
-    assert_same(lambda x: norm(x.bfloat16()), lambda x: norm(x.bfloat16().float()), (8, 40, 64), atol=1e-9)
+@pytest.mark.parametrize("kind", [LayerNorm, RMSNorm])
+def test_a_norm_keeps_a_lower_precision_and_sums_in_float32(kind):
+    norm, x = kind(4096, eps=0.1), (torch.randn(8, 4096, generator=torch.Generator().manual_seed(0)) + 9).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(norm(x), norm(x.float()).bfloat16(), atol=0.01, rtol=0.01)
 
 
 @pytest.mark.parametrize("units", [2, 4, 8])

@@ -114,6 +114,8 @@ def test_a_tick_waits_once_and_with_overlap_never_for_its_own_updates(overlap, t
 
     noting(DreamerAgent, "act"), noting(DreamerAgent, "train_on"), noting(EnvPool, "step")
     monkeypatch.setattr(collector, "fetch", fetch)
+    ahead = collector.Collector.choose_ahead  # as on a GPU, where the host does not set the envs going
+    monkeypatch.setattr(collector.Collector, "choose_ahead", lambda own, will_tick: ahead(own, False))
     monkeypatch.setattr(skipped, "fetch", lambda tensor: fetch(tensor, "counts"))
     noting(torch.Tensor, "item"), noting(torch.Tensor, "tolist")
     tiny.train(

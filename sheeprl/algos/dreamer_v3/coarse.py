@@ -17,7 +17,7 @@ from sheeprl.algos.dreamer_v3.rssm import State, StateSize
 from sheeprl.config.algo import Network
 from sheeprl.envs.codec.fields import ImageField
 from sheeprl.envs.rows import observation_key
-from sheeprl.nn.device import Tensors
+from sheeprl.nn.device import Tensors, without_autocast
 from sheeprl.nn.factory import LayerFactory
 from sheeprl.nn.ranks import Ranks
 
@@ -92,7 +92,7 @@ class CoarseView(RunningStatistic):
 
     def update(self, batch: Tensors, ranks: Ranks) -> None:
         """Learn the scales from the last row of each window. The others are much like it."""
-        with torch.autocast(self.down.device.type, enabled=False):
+        with without_autocast(self.down):
             before, pixels = (ranks.gather(x.float()) for x in joined_images(batch, self.fields)[-2:])
             self.mean.update(pixels.mean(0).double())
             self.variance.update((pixels - self.mean.mean.float()).square().mean((0, 3)).unsqueeze(-1).double())

@@ -75,7 +75,7 @@ def _job(typed: Overrides, source: Tree, locks: RunLocks | None) -> Job:
         log.warning("algo.player.actor_type has no effect in a run that neither explores nor fine-tunes.")
         put(source, "algo.player.actor_type", "task")
     job = Job.of(source)
-    if job.config.data.offline and not job.config.env.exists:
+    if locks and job.config.data.offline and not job.config.env.exists:
         job = _with_the_datas_repeat(job, "env.action_repeat" in typed.values)
     return job.set_aside() if job.config.dry_run and (resuming or versions(named_run(job.config))) else job
 
