@@ -23,6 +23,7 @@ algo:
     stochastic_size: 16
     discrete_size: 16
     kl_free_nats: 1.0
+    kl_representation: 0.03
     recurrent_model:
       recurrent_state_size: 192
       dense_units: 128

@@ -42,6 +42,24 @@ def test_a_small_coloured_dot_on_a_busy_background_reaches_the_state():
     assert right.mean(0).min() > 0.9
 
 
+def test_the_error_grows_with_the_distance_between_two_positions():
+    agent, _ = tiny.agent_and_batch("algo.coarse_side=16", recipe="pixels", observation=tiny.IMAGE)
+    view = agent.networks.world_model.view
+
+    def dots(places):
+        images = np.zeros((len(places), 32, 32, 3), np.uint8)
+        images[np.arange(len(places)), *np.transpose(places)] = 255
+        return {
+            "obs/rgb": torch.from_numpy(images).expand(2, -1, -1, -1, -1),
+            "is_first": torch.ones(2, len(places)) > 0,
+        }
+
+    view.update(dots(list(np.ndindex(32, 32))), agent.ranks)
+    views = view.of_batch(dots([(16, 10), (16, 16), (16, 20), (16, 24), (28, 24)]))[0]
+    errors = (views[1:] - views[0]).square().sum(-1)
+    assert (errors[1:] > 1.02 * errors[:-1]).all()
+
+
 def test_an_update_is_unchanged_by_a_constant_background():
     results = []
     for background in (0, np.random.default_rng(1).integers(0, 128, (32, 32, 3), np.uint8)):

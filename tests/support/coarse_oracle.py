@@ -1,5 +1,7 @@
 """The plain oracle with the options of `exp=dreamer_v3_pixels`, for its first update."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 
@@ -22,14 +24,18 @@ class CoarseOracle(Oracle):
         cells = F.interpolate(x.flatten(0, 1).permute(0, 3, 1, 2), side, mode="bilinear", antialias=True)
         cells = cells.permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
         moved = torch.where(batch["is_first"][..., None, None, None], 0, cells.diff(dim=0, prepend=cells[:1]))
-        parts = []
+        halo = torch.tensor(
+            [[math.exp(-32 * ((i - j) / side) ** 2) for j in range(side)] for i in range(side)]
+        ).double()
+        spread = torch.eye(side) + 3 * halo / halo.sum(1, keepdim=True) + 1 / side
+        spread, parts = spread / spread.norm() * side**0.5, []
         for part in (cells, moved):
             part = limited(part)
             colours = part[-1].flatten(0, 2)
             colours = colours[colours.norm(dim=1).argsort()[: len(colours) * 3 // 4]]
             values, axes = torch.linalg.eigh(colours.T @ colours / len(colours))
             part = part @ axes @ (values + 0.005).rsqrt().diag() @ axes.T
-            part = torch.where(part.abs() < 3, part / 4, part - 2.25 * part.sign())
+            part = part.clamp(-3, 3) / 4 + torch.einsum("yi,xj,tbijc->tbyxc", spread, spread, F.softshrink(part, 3))
             parts.append(limited(part))
         return x.float(), torch.stack(parts, 2).float()
 

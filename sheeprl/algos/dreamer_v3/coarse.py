@@ -26,6 +26,7 @@ _BUSIEST = 9.0  # the greatest mean square of one row's view, so that a flash of
 _BACKGROUND = 0.75  # the share of a batch's cells, the quietest, whose colours and movement count as background
 _COLOUR_FLOOR = 0.005  # added to the background's variance in each direction of colour space
 _COMMON, _COMMON_SLOPE = 3.0, 0.25  # values within this many of the background's deviations count this much
+_HALO, _HALO_WIDTH = 3.0, 1 / 8  # along each axis: its sum beside the cell's own 1, and its deviation in screens
 _RATE = 0.01  # of the view's own running scales
 _RENDERED = 4  # images of each batch that the renderer learns from
 _RENDERER_UNITS = 32
@@ -54,6 +55,8 @@ class CoarseView(RunningStatistic):
 
     down: Tensor
     across: Tensor
+    spread_down: Tensor
+    spread_across: Tensor
     whitening: Tensor
 
     def __init__(self, fields: Sequence[ImageField], side: int) -> None:
@@ -63,7 +66,8 @@ class CoarseView(RunningStatistic):
         # Triangles that overlap, so that the cells' values tell where between their centers a thing is.
         centers = (torch.arange(pixels) + 0.5) * side / pixels - 0.5
         tent = F.normalize((1 - (centers - torch.arange(side).unsqueeze(1)).abs()).relu(), p=1)
-        self.down, self.across = (nn.Buffer(x, persistent=False) for x in (tent, _per_channel(tent, channels)))
+        self.down, self.across = _filter(tent, channels)
+        self.spread_down, self.spread_across = _filter(_spread(side), channels)
         self.mean, self.variance = RunningMean(pixels, pixels, channels), RunningMean(pixels, pixels, 1)
         self.scale, self.final_scale = UnitScale(), UnitScale()
         self.covariance = RunningMean(2, channels, channels, least_rate=_RATE)
@@ -76,8 +80,7 @@ class CoarseView(RunningStatistic):
 
     def picture(self, pixels: Tensor) -> Tensor:
         """N images -> [N, size]: each pixel in its own deviations from its own mean, smoothed down to the cells."""
-        lines = torch.bmm(self.down.expand(pixels.shape[0], -1, -1), self.standardized(pixels).flatten(2))
-        return (lines @ self.across).flatten(1).float()
+        return _filtered(self.standardized(pixels).flatten(2), self.down, self.across).flatten(1)
 
     def forward(self, picture: Tensor, previous: Tensor, is_first: Tensor) -> Tensor:
         """[..., size] pictures and those before them -> [..., 2 x size]."""
@@ -111,14 +114,32 @@ class CoarseView(RunningStatistic):
         return (variance + _SHARED_VARIANCE * (variance.mean() + 1)).sqrt().repeat(1, 1, self.channels)
 
     def _sharpened(self, scaled: Tensor) -> Tensor:
-        """Measure in the background's deviations, so that its colours and whatever does not stand out count less."""
-        white = (scaled.view(2, -1, self.channels) @ self.whitening).float().view_as(scaled)
-        return white - (1 - _COMMON_SLOPE) * white.clamp(-_COMMON, _COMMON)
+        """Measure in the background's deviations. What is common counts less, and what stands out is spread."""
+        white = (scaled.view(2, -1, self.channels) @ self.whitening).float().view(-1, self.side, self.size // self.side)
+        common = white.clamp(-_COMMON, _COMMON)
+        spread = _filtered(white - common, self.spread_down, self.spread_across)
+        return spread.add_(common, alpha=_COMMON_SLOPE).view_as(scaled)
 
 
-def _per_channel(tent: Tensor, channels: int) -> Tensor:
-    """The matrix that smooths a line of pixels whose channels are interleaved."""
-    return torch.kron(tent.t().contiguous(), torch.eye(channels))
+def _spread(side: int) -> Tensor:
+    """Along one axis: each cell keeps its value, and adds a halo around it and a faint line through the screen.
+
+    The squared error then grows with the distance between two positions, and tells their rows and columns apart.
+    """
+    places = torch.arange(side) / side
+    halo = (-0.5 * ((places - places.unsqueeze(1)) / _HALO_WIDTH).square()).softmax(1)
+    spread = torch.eye(side) + _HALO * halo + 1 / side
+    return spread * spread.square().sum(1).mean().rsqrt()
+
+
+def _filter(weights: Tensor, channels: int) -> tuple[Tensor, Tensor]:
+    """Buffers that apply [outputs, inputs] weights down an image, and across its lines of interleaved channels."""
+    across = torch.kron(weights.t().contiguous(), torch.eye(channels))
+    return nn.Buffer(weights, persistent=False), nn.Buffer(across, persistent=False)
+
+
+def _filtered(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    return (torch.bmm(down.expand(images.shape[0], -1, -1), images) @ across).float()
 
 
 def _parts(picture: Tensor, previous: Tensor, is_first: Tensor) -> Tensor:
