@@ -29,7 +29,7 @@ _MOST_CPU_PARAMETERS = 5_000_000  # beyond this a CPU gains nothing, and the che
 
 
 def use_graph(agent: DreamerAgent, config: AlgoConfig, device: Device, ranks: Ranks, spare_core: bool) -> bool:
-    """Wherever it can pay. Only a graph that `algo.compile.mode` asks for is missed aloud.
+    """Wherever it can pay. A graph is missed aloud if `algo.compile.mode` asks for it, or a plug-in costs a GPU one.
 
     Return whether a helper thread takes the spare core.
     """
@@ -42,6 +42,7 @@ def use_graph(agent: DreamerAgent, config: AlgoConfig, device: Device, ranks: Ra
         if ranks.count > 1 or not (device.is_cuda or small):
             raise UserError("that takes a single CUDA device")
         if not all(plugin.recordable for plugin in agent.networks.plugins):
+            asked |= device.is_cuda  # where a graph is worth several times the speed
             raise UserError("a plug-in has not set recordable = True")
         if not all(step.skips_on_device for step in agent.optimizers.steps.values()):
             raise UserError("the optimizer asks the host whether to step")

@@ -1,8 +1,10 @@
 """The update as a GPU needs it, checked without one; and on one, where there is one."""
 
+import gc
 import sys
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.shortcuts import switch
+from sheeprl.training.graphs import capture_on_cuda
 from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
@@ -70,13 +73,16 @@ def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(recipe, obser
     assert most_calls // 2 < operators.calls.total() <= most_calls
 
 
+def size_s_on_pixels(device):
+    config = prepare(["exp=dreamer_v3"], Presets()).config
+    codec = Codec.of(Box(0, 255, (64, 64, 3), "uint8"), Discrete(6), config)
+    return DreamerAgent(config.algo, codec, device, Ranks(), seed=0), device.send(tiny.random_batch(codec, 64, 16))
+
+
 @pytest.mark.slow
 def test_size_s_on_pixels_takes_at_most_5000_operators():
     """Views launch nothing, and are left out."""
-    config, device = prepare(["exp=dreamer_v3"], Presets()).config, Device(torch.device("meta"))
-    codec = Codec.of(Box(0, 255, (64, 64, 3), "uint8"), Discrete(6), config)
-    agent = DreamerAgent(config.algo, codec, device, Ranks(), seed=0)
-    batch = device.send(tiny.random_batch(codec, 64, 16))
+    agent, batch = size_s_on_pixels(Device(torch.device("meta")))
     with Operators() as operators:
         agent.update(batch, agent.update_noise(None))
     assert 4000 < sum(count for operator, count in operators.calls.items() if not operator.is_view) <= 5000
@@ -98,6 +104,33 @@ def test_mixed_precision_keeps_less_for_the_backward_pass_than_float32(shortcuts
         return sum(storage.nbytes() for storage in saved)
 
     assert saved_bytes(torch.bfloat16) <= 0.95 * saved_bytes(torch.float32)
+
+
+def peak_bytes(dtype, graph):
+    """Allocated and reserved, by size S on pixels."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    agent, batch = size_s_on_pixels(Device(torch.device("cuda", 0), dtype))
+    update = partial(agent.update, batch, agent.update_noise(agent.generator))
+    update()
+    (capture_on_cuda(update) if graph else update)()
+    return torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+
+
+@pytest.mark.gpu
+def test_a_graph_reserves_little_more_than_an_eager_update_and_bf16_allocates_less():
+    allocated, reserved = peak_bytes(torch.float32, graph=False)
+    assert peak_bytes(torch.float32, graph=True)[1] <= 1.2 * reserved
+    assert peak_bytes(torch.bfloat16, graph=False)[0] <= 0.8 * allocated
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("plugin", [[], ["algo.plugins.core._target_=examples.plugins.my_nets.MinimalGRU"]])
+def test_the_pixel_preset_and_a_recordable_plugin_are_captured(plugin, capsys):
+    game = ["env.id=examples.orchard:Orchard-v0", "algo.capture_graph=True", "fabric.accelerator=gpu"]
+    assert tiny.last_checkpoint(tiny.train(*game, *plugin, recipe="pixels"))["updates"] == 10
+    assert "as a graph" not in capsys.readouterr().err
 
 
 @pytest.mark.gpu

@@ -3,6 +3,7 @@
 import copy
 import weakref
 from functools import partial
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -86,6 +87,22 @@ def test_a_failed_captures_tensors_are_freed_before_the_update_that_takes_its_pl
     tensors, alive = [], []
     assert_same_updates(*graphed_and_plain(runs_out, 0), updates=2)
     assert alive == [False]
+
+
+def test_garbage_of_the_warm_up_is_gone_when_a_capture_begins(monkeypatch):
+    """Compiling leaves such cycles, and freeing one during the capture would invalidate it."""
+
+    def update():
+        cycle = torch.ones(1)
+        cycle.itself = cycle
+        made.append(weakref.ref(cycle))
+        return {}
+
+    made, alive, cuda = [], [], MagicMock()
+    cuda.graph.return_value.__enter__.side_effect = lambda: alive.append([own() is not None for own in made])
+    monkeypatch.setattr(torch, "cuda", cuda)
+    graphs.capture_on_cuda(update)
+    assert alive == [[False] * 3]
 
 
 def test_the_check_waits_for_an_update_that_is_not_skipped(caplog):
