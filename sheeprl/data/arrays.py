@@ -104,7 +104,7 @@ def read_arrays(file: ArrayFile, options: Reading) -> Iterator[Recorded] | None:
     """None for a file that is something else."""
     named = options.columns.model_dump(exclude_none=True)
     usual = _usual_names(file, named)
-    if not (usual or any(name in file.roots for name in map(str, np.hstack(["", *wanted_columns(named).values()])))):
+    if not (usual or _given_names(named) & {*file.roots}):
         return None
     for key in ("observations", "actions", *["rewards"] * (not options.reward), "terminations"):
         spare = [root for root in file.roots if root not in usual.values()]
@@ -143,9 +143,13 @@ def read_arrays(file: ArrayFile, options: Reading) -> Iterator[Recorded] | None:
     return iter(Log(file.place, "flat arrays", _pieces(arrays, steps), options.action_leads_to_row))
 
 
+def _given_names(named: Mapping[str, Any]) -> set[str]:
+    return {name for own in wanted_columns(named).values() for name in ([own] if isinstance(own, str) else own)}
+
+
 def _usual_names(file: ArrayFile, named: Mapping[str, Any]) -> dict[str, str]:
     """The file's own name for each key that `data.columns` leaves open."""
-    taken = set(map(str.casefold, np.hstack(["", *wanted_columns(named).values()])))
+    taken = set(map(str.casefold, _given_names(named)))
     roots = {root.casefold(): root for root in file.roots if root.casefold() not in taken}
     found = {
         key: next((roots[x] for name in names.split() for x in (f"{name}s", name) if x in roots), "")

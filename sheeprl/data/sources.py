@@ -49,14 +49,15 @@ def open_source(name: str | Path, options: Reading | None = None) -> Source:
     return Files(path, files, options)
 
 
-def episodes_of(source: Source, reward: Reward | None = None) -> Iterator[Recorded]:
+def episodes_of(source: Source, reward: Reward | None = None, with_rewards: bool = True) -> Iterator[Recorded]:
     """The source's episodes, checked, with the rewards of the function if there is one. Empty ones are left out."""
     for recorded in source:
         episode = recorded.episode
         try:
-            if reward:
+            if reward or not with_rewards:
                 steps = len(episode["terminations"])
                 episode = checked(episode | {"rewards": np.zeros(steps)})
+            if reward:
                 episode["rewards"] = np.array([_reward_at(step, episode, reward) for step in range(steps)], float)
             elif "rewards" not in episode:
                 raise BadEpisode("it has no rewards. Name them in data.columns.rewards, or a function in data.reward.")
@@ -141,13 +142,13 @@ class Seen:
         return spaces.Box(np.array(self.low, dtype), np.array(self.high, dtype), shape, dtype)
 
 
-def spaces_of(sources: Sequence[Source], reward: Reward | None = None) -> tuple[Spaces, bool]:
+def spaces_of(sources: Sequence[Source]) -> tuple[Spaces, bool]:
     """The spaces that a source declares, or else the smallest that hold all the data, and `Recorded.unit_actions`."""
     if declared := next((source.spaces for source in sources if source.spaces), None):
         return declared, False
     seen: dict[str, Seen] = {}
     first = None
-    for part in (part for source in sources for part in episodes_of(source, reward)):
+    for part in (part for source in sources for part in episodes_of(source, with_rewards=False)):
         first = first or part
         if part.unit_actions != first.unit_actions:
             raise UserError(f"Only one of {first.place} and {part.place} has actions scaled to [-1, 1]. Name the env.")

@@ -4,6 +4,7 @@ import csv
 import glob
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -79,10 +80,15 @@ class _Table:
         self.duckdb = import_extra("duckdb", "tables")
 
     def __iter__(self) -> Iterator[Arrays]:
+        with self._connected() as connection:
+            yield from self._pieces(connection)
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
         settings = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
         try:
             with self.duckdb.connect(config=settings) as connection:
-                yield from self._pieces(connection)
+                yield connection
         except self.duckdb.Error as error:
             raise BadEpisode(f"it cannot be read ({str(error).splitlines()[0]}). Save it again.") from error
 
@@ -202,13 +208,10 @@ class _Parquet(_Table):
     def __init__(self, file: Path, wanted: dict[str, str | list[str]], decimal: str | None) -> None:
         super().__init__(file, wanted, decimal)
         self.path = {"path": glob.escape(str(file.absolute()))}
-        try:
-            with self.duckdb.connect() as connection:
-                self.rows = connection.execute(f"SELECT count(*) FROM {self._FROM}", self.path).fetchone()[0]
-                self.first = connection.execute(f"FROM {self._FROM} LIMIT 1", self.path).fetchone()
-                self.header = [column[0] for column in connection.description[:-1]]
-        except self.duckdb.Error as error:
-            raise BadEpisode(f"it cannot be read ({str(error).splitlines()[0]}). Save it again.") from error
+        with self._connected() as connection:
+            self.rows = connection.execute(f"SELECT count(*) FROM {self._FROM}", self.path).fetchone()[0]
+            self.first = connection.execute(f"FROM {self._FROM} LIMIT 1", self.path).fetchone()
+            self.header = [column[0] for column in connection.description[:-1]]
 
     def _pieces(self, connection: Any) -> Iterator[Arrays]:
         numbers = {}

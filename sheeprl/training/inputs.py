@@ -66,7 +66,7 @@ def open_inputs(job: Job, rank: int, saved: Checkpoint | None, signals: StopSign
 
 
 def _codec_of_data(sources: list[Source], config: Config) -> Codec:
-    spaces, unit_actions = spaces_of(sources, reward_function(config.data))
+    spaces, unit_actions = spaces_of(sources)
     return replace(Codec.of(*spaces, config), from_data=True, unit_actions=unit_actions)
 
 

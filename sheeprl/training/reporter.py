@@ -14,7 +14,6 @@ from sheeprl.envs.workers import EnvFailure
 from sheeprl.errors import UserError, did_you_mean
 from sheeprl.evaluation.episodes import AgentPolicy, conditions, play
 from sheeprl.evaluation.results import Results, save_results
-from sheeprl.nn.device import Tensors
 from sheeprl.policy import Player
 from sheeprl.replay.sampler import BatchSource
 from sheeprl.reporting.display import Display
@@ -60,9 +59,6 @@ class Reporter:
         for episode in self.logs.add_episodes(self.schedule.policy_step, episodes) if episodes else []:
             self.diagnostics.add_episode(episode.total_reward)
             self.display.status.add_episode(episode.total_reward, episode.info)
-
-    def add_update(self, metrics: Tensors, seconds: float) -> None:
-        self.logs.add_update(metrics, seconds)
 
     def advise_on_time(self, seconds: dict[str, float]) -> None:
         """Say once which key would help, if the envs take most of the time."""

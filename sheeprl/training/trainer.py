@@ -107,8 +107,9 @@ class Trainer:
         self.show("training")
         self.collector.choose_ahead(will_tick=self.schedule.policy_step < self.config.algo.total_steps)
         started = time.perf_counter()
-        with self.collector.timing("updates"):
-            metrics = self.agent.train_on(self.batches.sample())
+        metrics = self.agent.train_on(self.batches.sample())
+        seconds = time.perf_counter() - started
+        self.collector.seconds["updates"] += seconds
         if not self.schedule.has_updated:
             self.collector.seconds = self.display.status.seconds = dict.fromkeys(self.collector.seconds, 0.0)
             self.display.status.restart_clock()
@@ -119,7 +120,7 @@ class Trainer:
         if self.schedule.owed % _UPDATES_BETWEEN_CHECKS == 0:
             self.skipped.check_earlier()
         if self.reporter:
-            self.reporter.add_update(metrics, time.perf_counter() - started)
+            self.reporter.logs.add_update(metrics, seconds)
         self.synchronize([])
 
     def report(self) -> None:

@@ -66,7 +66,7 @@ class Codec:
     left_out: tuple[str, ...] = dataclass_field(default=(), compare=False)  # each key, and how to add it
     from_data: bool = dataclass_field(default=False, compare=False)  # no env has declared its spaces
     unit_actions: bool = dataclass_field(default=False, compare=False)  # that data has them scaled to [-1, 1]
-    normalizers: tuple[dict[str, Any], ...] = dataclass_field(default=(), compare=False)  # see `envs.normalizers`
+    normalizers: tuple[dict[str, Any], ...] = dataclass_field(default=(), compare=False)  # see `envs.wrappers`
 
     @classmethod
     def of(cls, observation_space: Space, action_space: Space, config: Config) -> Self:

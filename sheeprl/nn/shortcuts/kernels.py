@@ -55,7 +55,7 @@ class ScaleAndShift(torch.autograd.Function):
 
 
 class Gate(torch.autograd.Function):
-    """The gates of `nn.gru`. Their three gradients are written side by side, so nothing has to join them."""
+    """The gates of `layers.gate`. Their three gradients are written side by side, so nothing has to join them."""
 
     @staticmethod
     def forward(ctx: Any, h: Tensor, gates: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Resume:
     in_place: bool  # or in a new folder, which leaves the source untouched
     with_replay: bool
     ranks: int
-    checkpoint: dict[str, Any] | None  # as planning read it, until it is restored; other processes read their own
+    checkpoint: dict[str, Any] | None  # as the setup read it, until it is restored; other processes read their own
 
     @property
     def source(self) -> RunFolder | None:

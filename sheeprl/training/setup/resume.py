@@ -128,12 +128,12 @@ def _refuse_finished(found: Found, saved: Config, config: Config) -> None:
 
 
 class ReplayCheck:
-    """A check for `lookup.find`, which passes over a checkpoint whose replay is not whole."""
+    """A check for `checkpoint.find`, which passes over a checkpoint whose replay is not whole."""
 
     def __init__(self, typed: Overrides) -> None:
         self.refill = typed.values.get("checkpoint.refill_replay") is True
         self.optional = self.refill or typed.values.get("buffer.checkpoint") is False
-        self.inspection = SegmentChecker()
+        self.checker = SegmentChecker()
 
     def __call__(self, file: Path, checkpoint: Checkpoint) -> None:
         if "ranks" not in checkpoint:
@@ -152,7 +152,7 @@ class ReplayCheck:
         run = RunFolder.around(file) or RunFolder(file.parent)
         manifests = {rank: state["replay"] for rank, state in enumerate(checkpoint["ranks"]) if state["replay"]}
         entries = [(entry, rank) for rank, manifest in manifests.items() for entry in entries_of(manifest, file)]
-        return next(filter(None, (self.inspection.damage(entry, run.replay(rank)) for entry, rank in entries)), None)
+        return next(filter(None, (self.checker.damage(entry, run.replay(rank)) for entry, rank in entries)), None)
 
 
 def require_whole_logs(found: Found) -> None:
