@@ -57,6 +57,7 @@ MISTAKES = [
 
 
 @pytest.mark.parametrize(("typed", "message"), MISTAKES)
+@pytest.mark.slow
 def test_a_mistake_exits_2_with_one_line_before_any_folder_is_made(typed, message, command):
     ended = command(*tiny.arguments(*typed))
     assert (ended.code, ended.out, ended.err.count("\n")) == (2, "", 1)
@@ -93,6 +94,7 @@ def test_cfg_prints_the_config(command):
     assert yaml.safe_load(command("--cfg", "job", "exp=dreamer_v3", "seed=7").out)["seed"] == 7
 
 
+@pytest.mark.slow
 def test_odd_text_in_folders_and_ids_works_and_prints_as_typed(command):
     odd = ["log_root=my [bold] runs/é", *tiny.own_env("Counter"), "env.id=Mon [red]Env/v0: é"]
     ended = command(*tiny.arguments(*odd))
@@ -103,6 +105,7 @@ def test_odd_text_in_folders_and_ids_works_and_prints_as_typed(command):
     assert command("my [bold] runs", "--tag", "Loss/value_loss", entry="plot").code == 0
 
 
+@pytest.mark.slow
 def test_evaluation_prints_and_writes_its_results_and_repeats_with_a_seed(command):
     run = tiny.train()
     printed = [

@@ -80,6 +80,7 @@ def test_a_metric_that_the_env_never_gives_saves_the_run_and_lists_the_keys():
 
 
 @pytest.mark.parametrize("more", [[], ["env.action_repeat=2"], ["env.vectorized=True"]])
+@pytest.mark.slow
 def test_an_info_key_is_reduced_over_every_frame_of_an_episode_but_not_its_reset(more):
     vector = "env.vectorized=True" in more
     make = (

@@ -58,6 +58,7 @@ class Operators(TorchDispatchMode):
         ("offline", tiny.MASKED, "mixed", 4000),
     ],
 )
+@pytest.mark.slow
 def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(recipe, observation, action, most_calls):
     """Meta tensors have no values, so reading one raises."""
     device = Device(torch.device("meta"))

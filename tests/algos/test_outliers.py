@@ -46,6 +46,7 @@ def test_rare_outliers_hardly_move_the_scales(glitch, places):
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
+@pytest.mark.slow
 def test_the_scales_follow_a_range_that_really_changes(factor):
     later = 5 * factor + factor * noise()
     mean, deviation = fed(fed(vectors(), noise()), later, 600).mean_and_deviation()

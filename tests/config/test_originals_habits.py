@@ -47,6 +47,7 @@ def test_a_dot_env_that_is_a_venv_is_passed_over_and_one_in_utf_16_is_named():
         Presets()
 
 
+@pytest.mark.slow
 def test_a_key_of_the_users_own_is_accepted_if_it_is_used_and_a_typo_is_not():
     write("mine/env/mine.yaml", ENV_FILE)
     typed, presets = ["exp=dreamer_v3", "env=mine", "tilt=1"], Presets(["mine"])

@@ -56,6 +56,7 @@ def test_an_offline_run_is_clocked_in_updates_and_its_env_only_evaluates(data, b
     assert command(run, entry="plot").code == 0
 
 
+@pytest.mark.slow
 def test_without_an_env_it_trains_loads_and_plays_in_an_env_that_is_named_later(data, command):
     ended = command(*tiny.arguments(*OFFLINE, "algo.run_test=True", "root_dir=.", "run_name=a", recipe="offline"))
     assert (ended.code, ended.err) == (0, "") and "24 steps in 3 episodes, with a mean return of 56\n" in ended.out
@@ -77,6 +78,7 @@ def test_without_an_env_it_trains_loads_and_plays_in_an_env_that_is_named_later(
         ("2025", [*PENDULUM, "data.source=data", "buffer.online=True", "algo.loss_scales.cloning=1"]),
     ],
 )
+@pytest.mark.slow
 def test_the_resume_is_exact_from_any_folder(recipe, settings, data, interrupted, monkeypatch):
     run, whole = interrupted(3, *settings, recipe=recipe), tiny.train(*settings, recipe=recipe).absolute()
     monkeypatch.chdir(run)

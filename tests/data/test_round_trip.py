@@ -79,6 +79,7 @@ def test_an_action_lies_beside_the_observation_that_it_was_taken_at():
         assert (rows["reward"] == 10 * rows["obs/state"][:, 0] + rows["action"].argmax(-1))[steps].all()
 
 
+@pytest.mark.slow
 def test_recording_keeps_what_the_env_gave_and_adds_to_a_folder(command):
     env = tiny.own_env("OfSpaces", kind="images")
     run = tiny.train(*env, *ONLY_COLLECT)

@@ -54,6 +54,7 @@ def test_an_exported_file_takes_the_dtype_that_the_env_gave_and_holds_no_path(co
 NORMALIZED = [*tiny.own_env("Counter", length=5), "env.wrappers=[gymnasium.wrappers.NormalizeObservation]"]
 
 
+@pytest.mark.slow
 def test_a_normalizer_resumes_exactly_and_is_frozen_when_loaded(interrupted):
     run = tiny.resume(interrupted(3, *NORMALIZED, "eval.every=30"))
     tiny.assert_same_run(run, tiny.train(*NORMALIZED))

@@ -32,6 +32,7 @@ def any_plan(seed):
 
 
 @pytest.mark.parametrize("recipe", ["2023", "2025", "small exploring"])
+@pytest.mark.slow
 def test_any_plan_that_keeps_the_needs_gives_the_same_bits(recipe, monkeypatch, caplog):
     monkeypatch.setattr(lanes, "plan_lanes", any_plan(recipe))
     options = {"recipe": recipe, "observation": Dict(rgb=tiny.IMAGE, state=tiny.VECTOR), "action": "mixed"}
@@ -80,6 +81,7 @@ def test_an_error_in_either_lane_reaches_the_caller_and_leaves_nothing_waiting(f
     assert both() == 1
 
 
+@pytest.mark.slow
 def test_a_run_with_a_helper_resumes_to_the_run_of_one_thread(interrupted, monkeypatch, capsys):
     alone = tiny.train()
     assert "1 thread\n" in capsys.readouterr().out

@@ -88,5 +88,6 @@ def test_exploring_equals_the_oracles(at_any_size, monkeypatch):
     test_oracle.test_the_ensemble_the_explorer_and_cloning_equal_the_oracles("2023", monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_recorded_run_resumes_to_the_bits_of_a_plain_one(at_any_size, interrupted, monkeypatch):
     test_graphs.test_a_run_with_a_graph_resumes_to_the_run_without_one(interrupted, monkeypatch)

@@ -36,6 +36,7 @@ def test_info_reaches_the_curves_the_terminal_the_episodes_and_the_results(comma
     assert ended.err.count("info['name'] is not one number") == ended.err.count("Did you mean cost?") == 1
 
 
+@pytest.mark.slow
 def test_the_metric_picks_the_best_and_stops_the_run_on_the_evaluations_own_level():
     watching = [*GOAL, "env.wrapper.level=3", "eval.every=30", "eval.metric=is_success", "eval.stop_at_return=1"]
     hard, easy = tiny.train(*watching), tiny.train(*watching, "eval.env.wrapper.level=0")

@@ -25,6 +25,7 @@ def test_tensorboard_has_no_doubled_step_after_a_crash():
 
 
 @pytest.mark.filterwarnings("error:Experiment logs directory")
+@pytest.mark.slow
 def test_the_csv_logger_has_no_doubled_or_lost_step_after_a_crash():
     run = crash_and_resume("logger@metric.logger=csv")
     assert [row["step"] for row in read_csv(run / "metrics.csv")] == list(range(10, 71, 10))

@@ -132,6 +132,7 @@ def test_a_refill_leaves_the_segments_of_the_checkpoints_that_are_kept():
     assert before < set(run.rglob("*.npy"))
 
 
+@pytest.mark.slow
 def test_the_segments_of_a_missing_older_checkpoint_stay_until_pruning_comes_to_them():
     run = tiny.train("checkpoint.every=20", "buffer.size=24")
     (run / "checkpoint/ckpt_20_0.ckpt").unlink()

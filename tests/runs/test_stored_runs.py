@@ -74,6 +74,7 @@ def test_a_stored_run_gives_its_greedy_actions(name):
 
 
 @pytest.mark.parametrize("name", MID_RUN)
+@pytest.mark.slow
 def test_a_stored_run_resumes_to_the_weights_and_logs_of_its_own_release(name):
     run = copy_of(name)
     before = tiny.last_checkpoint(run)

@@ -80,6 +80,7 @@ FOREIGN = [
 
 @pytest.mark.parametrize(("key", "value"), FOREIGN)
 @pytest.mark.parametrize("trust", [None, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_foreign_code_is_refused_by_name_just_where_it_would_be_called(key, value, trust):
     Path("trap.py").write_text("open('sprung', 'w')")
     run = tiny.train("algo.dense_act=torch.nn.Tanh")
@@ -98,6 +99,7 @@ def test_foreign_code_is_refused_by_name_just_where_it_would_be_called(key, valu
     assert not Path("sprung").exists()
 
 
+@pytest.mark.slow
 def test_code_runs_for_a_user_who_has_trained_with_it_or_says_so(monkeypatch, tmp_path):
     run = tiny.train(*tiny.own_env("Counter"), "eval.env.wrapper.length=5")
     assert sheeprl.evaluate(run, 1)["lengths"] == [5]
@@ -167,6 +169,7 @@ def with_token(token):
         {"eval.env.wrapper": {"_target_": with_token, "token": "${oc.env:TOKEN}"}, "env.wrapper._target_": Counter},
     ],
 )
+@pytest.mark.slow
 def test_a_secret_from_the_environment_is_in_no_file_and_is_read_again_when_needed(settings, monkeypatch, tmp_path):
     monkeypatch.setenv("TOKEN", "first secret")
     given = dict(text.split("=") for text in tiny.arguments("eval.every=30", "eval.episodes=1"))

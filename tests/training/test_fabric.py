@@ -107,6 +107,7 @@ def test_the_summary_names_a_key_just_where_it_has_no_effect(setting, unused, us
         assert (setting.partition("=")[0] in summary) == named
 
 
+@pytest.mark.slow
 def test_a_run_does_without_the_private_names_of_torch(monkeypatch):
     expected = tiny.last_checkpoint(tiny.train("algo.capture_graph=True", recipe="2025"))["agent"]
     monkeypatch.setattr(torch_internals, "CAN_RECORD", False)

@@ -76,6 +76,7 @@ def test_quiet_prints_nothing_and_timers_can_be_left_out(capsys):
         History(run).scalars("Time/sps_train")
 
 
+@pytest.mark.slow
 def test_best_is_replaced_only_by_a_higher_score_also_after_a_resume_and_a_high_one_stops_the_run(monkeypatch, command):
     scores = iter([3.0, 5.0, 4.0, 5.0, 9.0])
     monkeypatch.setattr(reporter, "play", lambda *_, **__: Results([0], [next(scores)], [1], [{}], "return"))

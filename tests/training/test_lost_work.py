@@ -59,6 +59,7 @@ def test_by_default_the_clock_saves_within_five_minutes():
     assert 0 < tiny.config().checkpoint.every_minutes <= 5
 
 
+@pytest.mark.slow
 def test_saves_by_the_clock_change_no_result_and_push_out_no_other_checkpoint():
     run = tiny.train("checkpoint.every_minutes=1e-9", "checkpoint.every=14", "checkpoint.keep_last=3")
     assert [int(file.name.split("_")[1]) for file in RunFolder(run).checkpoints()] == [42, 56, 58, 60]
@@ -116,6 +117,7 @@ def test_any_share_of_data_leaves_each_side_a_window(share, windows, capsys):
     assert f"{windows} of each batch's 3 windows" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_runs_in_threads_give_what_they_give_alone():
     runs, output = [], sys.stdout
     threads = [threading.Thread(target=lambda n=n: runs.append(tiny.train(f"run_name={n}"))) for n in range(3)]
@@ -138,6 +140,7 @@ class Float64:
 @pytest.mark.parametrize(
     "state", [torch.no_grad, torch.inference_mode, Float64, lambda: torch.autocast("cpu"), lambda: torch.device("meta")]
 )
+@pytest.mark.slow
 def test_the_callers_torch_settings_change_nothing(state):
     def trained_and_played():
         run = tiny.train(recipe="small")

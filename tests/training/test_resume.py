@@ -60,6 +60,7 @@ def test_sigterm_in_mid_burst_resumes_bit_for_bit(recipe, overrides, interrupted
     ]
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_can_be_extended_exactly(command):
     run = tiny.train()
     before, ended = contents(run), command(f"checkpoint.resume_from={run}")
@@ -105,6 +106,7 @@ def test_a_moved_or_copied_run_goes_on_where_it_lies_and_another_name_branches(i
     tiny.assert_same_run(tiny.resume(run.rename("moved")), Path("copy"))
 
 
+@pytest.mark.slow
 def test_auto_starts_afresh_and_then_resumes_with_the_same_command(interrupted):
     run = interrupted(4, "checkpoint.resume_from=auto")
     assert tiny.train("root_dir=.", "run_name=interrupted", "checkpoint.resume_from=auto") == run
@@ -204,6 +206,7 @@ def test_the_run_is_locked_from_before_its_checkpoint_is_read(interrupted, monke
     assert len(locked) >= 3 and all(locked)  # a read, and two envs
 
 
+@pytest.mark.slow
 def test_presets_named_on_resume_are_not_applied_and_one_notice_says_how_to(interrupted, command):
     run = interrupted(2)
     ended = command("exp=dreamer_v3", "env=gym", f"checkpoint.resume_from={run}", "algo.learning_starts=0")
