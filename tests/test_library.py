@@ -45,8 +45,8 @@ def test_a_dict_gives_the_config_that_the_arguments_do():
         sheeprl.train({"env.wrapper": {"map": set()}})
 
 
-@pytest.mark.parametrize("sync", [True, pytest.param(False, marks=slow)])
-@pytest.mark.slow
+@pytest.mark.parametrize("sync", [True, False])
+@slow
 def test_a_run_with_a_factory_wrappers_and_info_resumes_exactly(sync, before_update):
     settings = tiny.arguments(
         f"env.sync_env={sync}", "env.wrappers=[tests.support.habits.Shifted]", "env.info_keys=[cost]"
@@ -91,8 +91,8 @@ def test_a_factory_that_cannot_serve_is_told_why(env, overrides, message):
 
 
 @pytest.mark.usefixtures("warm_children")
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=slow)])
-@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [1, 2])
+@slow
 def test_a_callback_sees_each_log_and_evaluation_and_false_saves_and_stops(ranks):
     seen, settings = {}, tiny.arguments("eval.every=32", f"fabric.devices={ranks}")
     run = sheeprl.train(settings, callback=lambda step, metrics: seen.update({step: metrics}) or np.int64(step) < 40)

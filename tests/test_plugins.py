@@ -63,10 +63,9 @@ class Spy(nn.Module):
         (ALL, "small"),
         pytest.param(ALL, "2025", marks=slow),
         pytest.param([*CORE, *AS_USERS_HAVE_IT], "2023", marks=slow),
-        ([f"algo.plugins.core._target_={own('Noisy')}"], "2023"),
+        pytest.param([f"algo.plugins.core._target_={own('Noisy')}"], "2023", marks=slow),
     ],
 )
-@pytest.mark.slow
 def test_a_plugin_learns_and_resumes_exactly_whatever_is_evaluated_meanwhile(plugin, recipe, interrupted, monkeypatch):
     monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 2)
     stopped = interrupted(5, *plugin, "eval.every=16", "metric.dream_every=16", recipe=recipe)
@@ -98,7 +97,7 @@ def test_an_extra_loss_shapes_the_world_model():
     assert agent.train_on(batch)["Grads/world_model"] != plain.train_on(batch)["Grads/world_model"]
 
 
-@pytest.mark.slow
+@slow
 def test_only_plugins_that_opt_in_are_recorded(monkeypatch):
     recorded = []
     monkeypatch.setattr(GraphedUpdate, "_update_and_capture", lambda graph, *x: recorded.append(1) or graph.update(*x))

@@ -49,16 +49,15 @@ class Operators(TorchDispatchMode):
     ("recipe", "observation", "action", "most_calls"),
     [
         ("2023", EVERYTHING, "mixed", 2100),
-        ("2023", tiny.VECTOR, "continuous", 2100),
-        ("2025", EVERYTHING, "mixed", 4200),
-        ("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", 3600),
-        ("pixels", EVERYTHING, "mixed", 4500),
-        ("2023 exploring", EVERYTHING, "mixed", 4000),
-        ("small exploring", tiny.VECTOR, "continuous", 6000),
-        ("offline", tiny.MASKED, "mixed", 4000),
+        pytest.param("2023", tiny.VECTOR, "continuous", 2100, marks=pytest.mark.slow),
+        pytest.param("2025", EVERYTHING, "mixed", 4200, marks=pytest.mark.slow),
+        pytest.param("small", Dict(tile=Discrete(3), state=tiny.VECTOR), "continuous", 3600, marks=pytest.mark.slow),
+        pytest.param("pixels", EVERYTHING, "mixed", 4500, marks=pytest.mark.slow),
+        pytest.param("2023 exploring", EVERYTHING, "mixed", 4000, marks=pytest.mark.slow),
+        pytest.param("small exploring", tiny.VECTOR, "continuous", 6000, marks=pytest.mark.slow),
+        pytest.param("offline", tiny.MASKED, "mixed", 4000, marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.slow
 def test_the_update_never_reads_a_value_back_or_makes_a_cpu_tensor(recipe, observation, action, most_calls):
     """Meta tensors have no values, so reading one raises."""
     device = Device(torch.device("meta"))

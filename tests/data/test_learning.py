@@ -73,8 +73,8 @@ def test_without_an_env_it_trains_loads_and_plays_in_an_env_that_is_named_later(
     ("recipe", "settings"),
     [
         ("offline", OFFLINE),
-        pytest.param("offline", [*OFFLINE, *PENDULUM, "algo.capture_graph=True"], marks=pytest.mark.slow),
-        pytest.param("small", [*PENDULUM, "data.source=data"], marks=pytest.mark.slow),
+        ("offline", [*OFFLINE, *PENDULUM, "algo.capture_graph=True"]),
+        ("small", [*PENDULUM, "data.source=data"]),
         ("2025", [*PENDULUM, "data.source=data", "buffer.online=True", "algo.loss_scales.cloning=1"]),
     ],
 )

@@ -54,8 +54,8 @@ def test_every_reset_gets_the_options_and_only_the_first_a_seed_if_so_asked():
     assert batch["obs/state"][::2, :, 2:].tolist() == [[[5, 3], [6, 3]], [[-1, 3], [-1, 3]]]
 
 
-@pytest.mark.parametrize("update", [4, pytest.param(5, marks=slow)], ids=["in an episode", "between two"])
-@pytest.mark.slow
+@pytest.mark.parametrize("update", [4, 5], ids=["in an episode", "between two"])
+@slow
 def test_an_env_with_few_seeds_trains_evaluates_and_resumes_exactly(update, interrupted, capsys):
     settings = [*habit("FewSeeds"), "env.seed_every_episode=False", "seed=1", "eval.every=30", "algo.run_test=True"]
     settings.append(f"algo.learning_starts={14 + 2 * update}")
@@ -79,7 +79,7 @@ def test_global_generators_and_spaces_follow_the_seed_and_the_caller_keeps_its_o
     assert after == expected
 
 
-@pytest.mark.slow
+@slow
 def test_an_env_that_draws_from_global_generators_resumes_exactly(interrupted):
     settings = [*habit("GlobalDice"), "eval.every=30"]
     tiny.assert_same_run(tiny.resume(interrupted(4, *settings)), tiny.train(*settings))

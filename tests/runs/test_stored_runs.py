@@ -25,8 +25,12 @@ from sheeprl.training.setup import resume
 from tests.support import tiny
 
 STORED = Path(__file__).parent
-MID_RUN = ["format_1/pixels_2023", "format_1/pixels_2025", pytest.param("format_1/two_ranks", marks=pytest.mark.slow)]
-MID_RUN += ["format_2/exploring_with_data", pytest.param("format_2/pixels_2025", marks=pytest.mark.slow)]
+MID_RUN = ["format_1/pixels_2023", "format_1/pixels_2025", "format_1/two_ranks"]
+MID_RUN += ["format_2/exploring_with_data", "format_2/pixels_2025"]
+
+
+def mid_run(*quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in MID_RUN]
 
 
 def copy_of(name):
@@ -59,7 +63,7 @@ def assert_ends_as_in_its_own_release(run, before):
         assert {tag: row[tag] for tag in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", MID_RUN)
+@pytest.mark.parametrize("name", mid_run(*MID_RUN[:2], MID_RUN[3]))
 def test_a_stored_run_gives_its_greedy_actions(name):
     policy, actions = sheeprl.load(STORED / name, greedy=True, trust=True), []
     env = policy.make_env()
@@ -73,8 +77,7 @@ def test_a_stored_run_gives_its_greedy_actions(name):
     np.testing.assert_allclose(actions, np.load(STORED / name / "expected/greedy_actions.npy"), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", MID_RUN)
-@pytest.mark.slow
+@pytest.mark.parametrize("name", mid_run(MID_RUN[0]))
 def test_a_stored_run_resumes_to_the_weights_and_logs_of_its_own_release(name):
     run = copy_of(name)
     before = tiny.last_checkpoint(run)

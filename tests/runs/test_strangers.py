@@ -79,7 +79,7 @@ FOREIGN = [
 
 
 @pytest.mark.parametrize(("key", "value"), FOREIGN)
-@pytest.mark.parametrize("trust", [None, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trust", [None, False])
 @pytest.mark.slow
 def test_foreign_code_is_refused_by_name_just_where_it_would_be_called(key, value, trust):
     Path("trap.py").write_text("open('sprung', 'w')")
