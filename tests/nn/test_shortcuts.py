@@ -101,9 +101,10 @@ def test_convolutions_of_a_few_channels(channels, last):
 @pytest.mark.parametrize("on", [True, False])
 def test_the_switch_turns_every_shortcut_off(on, recipe, monkeypatch):
     """Each shortcut with a backward pass of its own is an autograd function."""
-    taken, apply = set(), torch.autograd.Function.apply.__func__
-    recording = classmethod(lambda kind, *args: taken.add(kind.__name__) or apply(kind, *args))
-    monkeypatch.setattr(torch.autograd.Function, "apply", recording)
+    taken = set()
+    for kind in torch.autograd.Function.__subclasses__():
+        if kind.__module__.startswith("sheeprl."):
+            monkeypatch.setattr(kind, "apply", lambda *x, kind=kind, apply=kind.apply: taken.add(kind) or apply(*x))
     agent, batch = tiny.agent_and_batch("algo.world_model.discrete_size=16", observation=tiny.IMAGE, recipe=recipe)
     with nullcontext() if on else switch.turned_off():
         agent.train_on(batch)
