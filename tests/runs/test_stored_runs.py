@@ -29,7 +29,7 @@ MID_RUN = ["format_1/pixels_2023", "format_1/pixels_2025", "format_1/two_ranks"]
 MID_RUN += ["format_2/exploring_with_data", "format_2/pixels_2025"]
 
 
-def mid_run(*quick):
+def mid_run(quick):
     return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in MID_RUN]
 
 
@@ -63,7 +63,9 @@ def assert_ends_as_in_its_own_release(run, before):
         assert {tag: row[tag] for tag in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", mid_run(*MID_RUN[:2], MID_RUN[3]))
+@pytest.mark.parametrize(
+    "name", mid_run(quick=["format_1/pixels_2023", "format_1/pixels_2025", "format_2/exploring_with_data"])
+)
 def test_a_stored_run_gives_its_greedy_actions(name):
     policy, actions = sheeprl.load(STORED / name, greedy=True, trust=True), []
     env = policy.make_env()
@@ -77,7 +79,7 @@ def test_a_stored_run_gives_its_greedy_actions(name):
     np.testing.assert_allclose(actions, np.load(STORED / name / "expected/greedy_actions.npy"), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", mid_run(MID_RUN[0]))
+@pytest.mark.parametrize("name", mid_run(quick=["format_1/pixels_2023"]))
 def test_a_stored_run_resumes_to_the_weights_and_logs_of_its_own_release(name):
     run = copy_of(name)
     before = tiny.last_checkpoint(run)
