@@ -20,7 +20,7 @@ from filelock import FileLock
 from benchmarks import report
 from benchmarks.recorded import data_of
 from benchmarks.solve import final_results
-from benchmarks.tasks import EPISODES_ON_THE_WAY, EVALUATIONS, FIRST_SEED, TASKS, episodes_of
+from benchmarks.tasks import EPISODES_ON_THE_WAY, EVALUATIONS, TASKS, episodes_of
 from sheeprl.reporting.history import History
 
 # The command, with its logged speeds per second of CPU, whatever else the machine does.
@@ -107,7 +107,7 @@ def main():
     options.runs.mkdir(parents=True, exist_ok=True)
     tasks = [task for task in TASKS if not options.tasks or task.name in options.tasks]
     runs = [
-        (task, method, FIRST_SEED + number)
+        (task, method, task.first_seed + number)
         for number in range(options.seeds or max(task.seeds for task in tasks))
         for task in tasks
         for method in options.methods

@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 
 EPISODES, FRESH_SEED = 20, 1000  # of a final score
-FIRST_SEED = 10  # the preset was tuned on other seeds
 EVALUATIONS, EPISODES_ON_THE_WAY = 10, 5
 
 
@@ -18,6 +17,7 @@ class Task:
     target: float
     steps: int
     seeds: int = 3
+    first_seed: int = 10  # the preset was tuned on lower ones
     reward_scale: float = 1  # scores are given in the original units
     preset: str = "dreamer_v3_small"
     rivals: tuple = ("PPO", "SAC")  # `plain` is exp=dreamer_v3_small without any data
@@ -63,7 +63,7 @@ def _converted(name, id, target, steps):
 
 
 _offline = partial(Task, steps=6000, preset="dreamer_v3_offline", rivals=("cloning",), data=("steps", 20_000))
-_game = partial(Task, steps=100_000, seeds=2, preset="dreamer_v3_pixels", rivals=())
+_game = partial(Task, steps=100_000, seeds=2, first_seed=12, preset="dreamer_v3_pixels", rivals=())
 _exploring = partial(Task, preset="dreamer_v3_small_explore", rivals=("plain",))
 
 # The DreamerV3 authors' training returns from states at 50,000 frames, from scores/ in danijar/dreamerv3.

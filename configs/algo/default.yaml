@@ -67,6 +67,8 @@ world_model:
   stochastic_size: 32 # latents per state (S)
   discrete_size: 32 # classes per latent (C)
   kl_free_nats: 1.0 # a KL term below this has no gradient
+  lr_half_life: null # updates in which the rate of the optimizer that trains it halves, down to an eighth; null keeps it
+  temperature: null # imagination draws z from the prior's logits over this, without unimix; null draws from the prior
   decoupled_rssm: False # the posterior reads the observation alone
   encoder:
     cnn_channels_multiplier: ${algo.cnn_channels_multiplier} # base width for images

@@ -10,11 +10,11 @@ env:
 algo:
   total_steps: 100000
   learning_starts: 1000
-  replay_ratio: 0.3
+  replay_ratio: 0.4
   per_rank_batch_size: 16
   per_rank_sequence_length: 16
   horizon: 12
-  imagine_from: 8
+  imagine_from: 4
   coarse_side: 16
   loss_scales:
     image: 50
@@ -24,6 +24,8 @@ algo:
     discrete_size: 16
     kl_free_nats: 1.0
     kl_representation: 0.03
+    lr_half_life: 13000
+    temperature: 0.5
     recurrent_model:
       recurrent_state_size: 192
       dense_units: 128
@@ -39,12 +41,13 @@ algo:
       mlp_layers: 1
       dense_units: 128
   actor:
-    entropy_half_life: 6000
-    optimizer:
-      lr: 3e-4
+    entropy_half_life: 16000
   critic:
     optimizer:
       lr: 5e-4
+buffer:
+  recent_share: 0.25
+  reward_share: 0.2
 eval:
   greedy: False
 metric:

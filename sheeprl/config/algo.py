@@ -66,6 +66,8 @@ class WorldModelConfig(Section):
     representation_model: LatentNetwork
     reward_model: TwoHotNetwork
     discount_model: Network
+    lr_half_life: Free[Count | None] = None
+    temperature: Free[Positive | None] = None
 
 
 class Percentiles(Section):

@@ -97,7 +97,15 @@ class BufferConfig(Section):
     memmap: Free[bool]
     checkpoint: Free[bool]
     online: Free[bool]
+    recent_share: Free[Share] = 0
+    reward_share: Free[Share] = 0
     load_from_exploration: PerLaunch[bool] = False
+
+    @model_validator(mode="after")
+    def _within_a_batch(self) -> Self:
+        if self.recent_share + self.reward_share > 1:
+            raise ValueError("recent_share and reward_share must add up to at most 1")
+        return self
 
 
 Names = str | Annotated[tuple[str, ...], Field(min_length=1)]

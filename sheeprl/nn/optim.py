@@ -35,6 +35,7 @@ class OptimizerStep:
         self.scales_loss = device.dtype == torch.float16
         self.loss_scale = torch.tensor(_INITIAL_LOSS_SCALE, device=device.torch_device)
         self.finite_steps = torch.tensor(0, device=device.torch_device)
+        self.rate = torch.zeros((), device=device.torch_device)  # a graph would keep a Python number as it found it
         self.skips_on_device = _skips_on_device(self.optimizer)
         if self.skips_on_device:
             # A skipped step allocates the optimizer's state, which a CUDA graph must find in place.
@@ -63,6 +64,11 @@ class OptimizerStep:
             taken = finite & allowed
             self._step_if(taken)
         return taken, norms
+
+    def scale_rate(self, share: float) -> None:
+        """Step at this share of the configured learning rate."""
+        rate = share * self.optimizer.defaults["lr"]
+        self.optimizer.param_groups[0]["lr"] = self.rate.fill_(rate) if self.skips_on_device else rate
 
     def _step_if(self, taken: Tensor) -> None:
         if self.skips_on_device:

@@ -1,6 +1,8 @@
 """Sampling batches of windows from the replay buffer, and from recorded data."""
 
 import tempfile
+from bisect import bisect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,31 @@ from sheeprl.replay.buffer import ReplayBuffer
 from sheeprl.replay.segments import Layout, by_key, checksum, record_type
 from sheeprl.seeds import derive_seed
 
+Windows = list[tuple[int, int]]  # the first tick and the env of each
+_RECENCY = 4  # a recent window's age, as a share of the buffer, is a uniform number to this power
+_CANDIDATES = 16  # for each window with a reward, so a very rare reward is replayed at most this much more often
+
 
 class Sampler:
     """Draws windows uniformly. They may cross episodes, but never envs.
 
-    With an `online_stride`, each new stretch of that many rows is first trained on once, oldest first.
+    With an `online_stride`, each new stretch of that many rows is first trained on once, oldest first. Of the other
+    windows, a `recent_share` favours the newest rows, and a `reward_share` the rows that lead to a reward.
     """
 
     def __init__(
-        self, buffer: ReplayBuffer, batch: int, window: int, online_stride: int | None, seed: int, rank: int
+        self,
+        buffer: ReplayBuffer,
+        batch: int,
+        window: int,
+        online_stride: int | None,
+        seed: int,
+        rank: int,
+        recent_share: float = 0,
+        reward_share: float = 0,
     ) -> None:
         self.buffer, self.batch, self.window, self.online_stride = buffer, batch, window, online_stride
-        self.seed, self.rank = seed, rank
+        self.seed, self.rank, self.shares = seed, rank, (recent_share, reward_share)
         self.draws = 0
         self.next_new = (0, 0)  # tick, env
 
@@ -32,12 +47,16 @@ class Sampler:
     def sample(self) -> dict[str, np.ndarray]:
         self.draws += 1
         windows = self._take_new(self.online_stride) if self.online_stride else []
-        windows += self._uniform(self.batch - len(windows), derive_seed(self.seed, "replay", self.rank, self.draws))
-        return self.buffer.read(windows, self.window)
+        rng = np.random.default_rng(derive_seed(self.seed, "replay", self.rank, self.draws))
+        recent, rewarded = (int(share * (self.batch - len(windows))) for share in self.shares)
+        windows += self._recent(recent, rng) if recent else []
+        windows += self._before_rewards(rewarded, rng) if rewarded else []
+        return self.buffer.read(windows + self._uniform(self.batch - len(windows), rng), self.window)
 
     def peek(self) -> dict[str, np.ndarray]:
         """A batch that leaves training's draws as they would have been."""
-        return self.buffer.read(self._uniform(self.batch, derive_seed(self.seed, "peek", self.draws)), self.window)
+        rng = np.random.default_rng(derive_seed(self.seed, "peek", self.draws))
+        return self.buffer.read(self._uniform(self.batch, rng), self.window)
 
     def state_dict(self) -> dict[str, Any]:
         return {"draws": self.draws, "next_new": self.next_new if self.online_stride else (self.buffer.end, 0)}
@@ -46,18 +65,32 @@ class Sampler:
         self.draws = state["draws"]
         self.next_new = min(state["next_new"], (self.buffer.end, 0))
 
-    def _uniform(self, count: int, seed: int) -> list[tuple[int, int]]:
+    def _uniform(self, count: int, rng: np.random.Generator) -> Windows:
+        return self._windows(lambda total: rng.integers(total, size=count))
+
+    def _recent(self, count: int, rng: np.random.Generator) -> Windows:
+        return self._windows(lambda total: total - 1 - (total * rng.random(count) ** _RECENCY).astype(int))
+
+    def _before_rewards(self, count: int, rng: np.random.Generator) -> Windows:
+        """At most `count` windows, each with a reward in its second half or as many rows after its end."""
+        candidates, firsts = self._uniform(_CANDIDATES * count, rng), [span.first for span in self.buffer.spans()]
+        rewards = self.buffer.read(candidates, self.window, ["reward"])["reward"]
+        found = [candidates[index] for index in np.flatnonzero(rewards.any(0))[:count]]
+        return [(max(tick - self.window // 2, firsts[bisect(firsts, tick) - 1]), env) for tick, env in found]
+
+    def _windows(self, choose: Callable[[int], np.ndarray]) -> Windows:
+        """Number all windows from the oldest, and find those that `choose` picks out of so many."""
         spans = self.buffer.spans()
         sizes = [max(0, span.end - span.first - self.window + 1) * span.envs for span in spans]
         ends, windows = np.cumsum(sizes), []
-        for pick in np.random.default_rng(seed).integers(ends[-1], size=count):
+        for pick in choose(ends[-1]):
             index = int(ends.searchsorted(pick, side="right"))
             tick, env = divmod(int(pick - ends[index]) + sizes[index], spans[index].envs)
             windows.append((spans[index].first + tick, env))
         return windows
 
-    def _take_new(self, stride: int) -> list[tuple[int, int]]:
-        windows: list[tuple[int, int]] = []
+    def _take_new(self, stride: int) -> Windows:
+        windows: Windows = []
         for span in self.buffer.spans():
             tick, env = self.next_new = max(self.next_new, (span.first, 0))
             while tick + self.window <= span.end:

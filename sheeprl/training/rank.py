@@ -126,7 +126,8 @@ class RankRunner:
         self.cleanup.enter_context(closing(buffer))
         stride = algo.per_rank_sequence_length if config.buffer.online else None
         recorded = config.data.windows_of(algo.per_rank_batch_size)
-        own = Sampler(buffer, algo.per_rank_batch_size - recorded, algo.window, stride, config.seed, ranks.own)
+        shares = config.buffer.recent_share, config.buffer.reward_share
+        own = Sampler(buffer, algo.per_rank_batch_size - recorded, algo.window, stride, config.seed, ranks.own, *shares)
         collector = Collector(envs, agent, buffer, config, ranks.own, device)
         schedule, skipped = Schedule(config, ranks.count), SkippedUpdates(device)
         parts: dict[str, Stateful] = {"sampler": own, "health": skipped}

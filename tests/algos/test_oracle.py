@@ -18,6 +18,7 @@ BOTH = Dict(rgb=tiny.IMAGE, state=tiny.VECTOR)
 LOOKUP = "algo.world_model.discrete_size=16"  # from this size on, a layer on z is a lookup
 DECOUPLED = "algo.world_model.decoupled_rssm=True"
 COARSE = ["algo.coarse_side=8", "algo.imagine_from=3", "algo.loss_scales.image=3", "algo.loss_scales.reward=5"]
+COARSE += ["algo.world_model.temperature=0.5"]
 CASES = {
     "discrete": ("2023", tiny.VECTOR, "discrete", 1, [LOOKUP]),
     "continuous": ("2023", tiny.VECTOR, "continuous", 0, [LOOKUP, "algo.mlp_layers=2"]),

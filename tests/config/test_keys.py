@@ -60,7 +60,7 @@ OTHER_VALUES = {
     "_keys.decoder": "[]",
     "objective_mix": 0.5,
     "entropy_target": 0.3,
-    "entropy_half_life": 2,
+    "_half_life": 2,
     "dynamics_horizon": 2,
     "clip_gradients": 1e-3,
     "kl_free_nats": 100,
@@ -75,6 +75,7 @@ OTHER_VALUES = {
     "blocks": 4,
     "coarse_side": 8,
     "imagine_from": 2,
+    "temperature": 0.1,
 }
 
 

@@ -86,6 +86,24 @@ def test_a_gradient_that_is_not_finite_changes_no_weight_moment_or_percentile(re
     assert agent.train_on(batch)["Grads/skipped"] == 0
 
 
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "key"),
+    [
+        ("2023", [], "algo.world_model.optimizer.lr"),
+        ("2023", ["optim@algo.world_model.optimizer=sgd"], "algo.world_model.optimizer.lr"),
+        ("2025", [], "algo.optimizer.lr"),
+    ],
+)
+def test_the_world_models_rate_halves_down_to_an_eighth(recipe, overrides, key):
+    falling, batch = tiny.agent_and_batch(*overrides, f"{key}=0.08", "algo.world_model.lr_half_life=1", recipe=recipe)
+    for rate in (0.04, 0.02, 0.01, 0.01):
+        constant, _ = tiny.agent_and_batch(*overrides, f"{key}={rate}", recipe=recipe)
+        constant.load_state_dict(copy.deepcopy(falling.state_dict()))
+        for agent in (falling, constant):
+            agent.train_on(batch)
+        torch.testing.assert_close(falling.networks.weights(), constant.networks.weights(), rtol=1e-4, atol=1e-5)
+
+
 OPTIMIZERS = [name for name, kind in vars(torch.optim).items() if isinstance(kind, type) and name != "Optimizer"]
 
 

@@ -68,6 +68,23 @@ def test_every_window_is_equally_likely_also_across_a_change_of_envs(tmp_path):
     assert all(420 < count < 580 for count in counts.values())
 
 
+def test_half_of_the_recent_windows_come_from_the_newest_sixteenth(tmp_path):
+    store = ReplayBuffer(tmp_path, LAYOUT, 324, 2, memmap=False)
+    append(store, 262)  # the live windows start at ticks 100 to 259
+    ticks = np.array(windows(Sampler(store, 4000, 3, None, seed=0, rank=0, recent_share=0.5).sample()))[:, 0]
+    assert (ticks.min(), ticks.max()) == (100, 259)
+    assert [(part >= 250).mean() for part in np.split(ticks, 2)] == pytest.approx([1 / 2, 1 / 16], abs=0.03)
+
+
+@pytest.mark.parametrize(("paid", "starts"), [(30, {25, 26, 27, 28}), (13, {10, 11}), (None, set(range(10, 47)))])
+def test_windows_lead_up_to_a_reward_if_there_is_one_and_stay_within_the_live_rows(paid, starts, tmp_path):
+    store = ReplayBuffer(tmp_path, {"tick": ("int64", ()), "reward": ("float32", ())}, 40, 1, memmap=False)
+    for tick in range(50):
+        store.append({"tick": tick, "reward": -1 if tick == paid else 0})
+    ticks = Sampler(store, 1000, 4, None, seed=0, rank=0, reward_share=0.5).sample()["tick"]
+    assert ticks.shape == (4, 1000) and set(ticks[0, :500]) == starts and len(set(ticks[0, 500:])) == 37
+
+
 def test_online_windows_come_once_each_oldest_first_and_the_queue_survives_a_resume(tmp_path):
     store = ReplayBuffer(tmp_path, LAYOUT, 1000, 2, memmap=False)
     sampler, resumed = (Sampler(store, 3, 5, online_stride=4, seed=0, rank=0) for _ in range(2))

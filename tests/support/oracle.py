@@ -222,7 +222,11 @@ class Oracle:
 
     def imagine(self, state, action, noise):
         h = self.core(state, action)
-        return torch.cat([h, sample(self.prior(h), noise).flatten(1)], -1)
+        probs = self.prior(h)
+        if temperature := self.config.world_model.temperature:
+            logits = self.chain(h, "world_model.rssm.prior_logits").unflatten(-1, self.latents)
+            probs = (logits / temperature).softmax(-1)
+        return torch.cat([h, sample(probs, noise).flatten(1)], -1)
 
     def scaled(self, batch):
         return batch

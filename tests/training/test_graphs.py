@@ -134,6 +134,15 @@ def test_a_recorded_update_gives_the_same_bits_without_running_the_model(
     assert not caplog.text
 
 
+@pytest.mark.parametrize("with_helper", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_recorded_update_follows_the_falling_learning_rate(with_helper, recipe, caplog):
+    agents = graphed_and_plain(
+        lambda _, update: record(update, with_helper), 0, "algo.world_model.lr_half_life=2", recipe=recipe
+    )
+    assert_same_updates(*agents)
+    assert not caplog.text
+
+
 def test_a_function_that_reads_a_value_is_not_recorded():
     with pytest.raises(RuntimeError, match="reads a value"):
         record(lambda: torch.ones(int(torch.ones(()))))

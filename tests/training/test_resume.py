@@ -30,7 +30,10 @@ slow = pytest.mark.slow
         ),
         pytest.param(
             "pixels",
-            ["env.id=examples.orchard:Orchard-v0", "env.max_episode_steps=20", "algo.capture_graph=True"],
+            [
+                *("env.id=examples.orchard:Orchard-v0", "env.max_episode_steps=20", "algo.capture_graph=True"),
+                *("algo.world_model.lr_half_life=20", "buffer.recent_share=0.4", "buffer.reward_share=0.4"),
+            ],
             marks=slow,
         ),
         pytest.param("2023", ["algo.overlap_envs=True", "checkpoint.every=10"], marks=slow),

@@ -25,6 +25,7 @@ from sheeprl.nn.steps import Compiler, steps_of
 from sheeprl.seeds import derive_seed
 
 ActingStep = Callable[[Tensors, Tensors, Tensors], tuple[Tensor, Tensors]]  # from a memory, a row and noise
+_LEAST_RATE = 1 / 8  # of the configured learning rate, under `lr_half_life`
 
 
 class DreamerAgent:
@@ -83,6 +84,9 @@ class DreamerAgent:
         if batch["is_first"].shape != shape:
             raise ValueError(f"Expected {shape} rows, got {batch['is_first'].shape}")
         networks, noise = self.networks, self.update_noise(self._next_generator("update"))
+        if half_life := self.config.world_model.lr_half_life:
+            step = next(step for step in self.optimizers.steps.values() if "world_model" in step.groups)
+            step.scale_rate(max(0.5 ** (self.counters["update"] / half_life), _LEAST_RATE))
         with networks.seeding_plugins(self.seed, self.ranks.own, self.counters["update"]):
             metrics = self.update_step(self.device.send(batch), noise)
         for plugin in networks.plugins:  # such as a batch norm's, which each rank has updated from its own batch

@@ -148,6 +148,7 @@ class RSSM(nn.Module):
     ) -> None:
         super().__init__()
         self.size, self.core, self.start, self.unimix = size, core, start, unimix
+        self.temperature = config.temperature
         units = config.transition_model.hidden_size
         self.prior_logits = nn.Sequential(
             layers.linear(size.h, units), *layers.rest_of_mlp(units, prior_blocks, size.z)
@@ -164,16 +165,18 @@ class RSSM(nn.Module):
 
     def prior(self, h: Tensor) -> Tensor:
         """p(z | h), as [N, S, C] probabilities."""
-        return self._probabilities(self.prior_logits(h))
+        return self._probabilities(self.prior_logits(h), self.unimix)
 
     def posterior(self, h: Tensor | None, evidence: Tensor) -> Tensor:
         """q(z | h, observation), given the projected embedding. The decoupled one needs no h."""
         x = evidence if self.posterior_from_h is None else self.posterior_from_h(h, plus=evidence)
-        return self._probabilities(self.posterior_logits(x))
+        return self._probabilities(self.posterior_logits(x), self.unimix)
 
     def imagine_step(self, state: State, action: Tensor, noise: Tensor | None) -> State:
         h = self.core(state.h, self.core.latent(state.z), self.core.action(action))
-        return State(h, sample_one_hot(self.prior(h), noise))
+        if self.temperature is None:
+            return State(h, sample_one_hot(self.prior(h), noise))
+        return State(h, sample_one_hot(self._probabilities(self.prior_logits(h) / self.temperature, 0), noise))
 
     def restart(self, is_first: Tensor) -> Restart:
         """The reset for [N, 1] `is_first` flags."""
@@ -233,5 +236,5 @@ class RSSM(nn.Module):
         h = self.recur(state, action, restart)
         return State(h, z), h
 
-    def _probabilities(self, logits: Tensor) -> Tensor:
-        return mixed_softmax(logits.unflatten(1, (self.size.latents, self.size.classes)), self.unimix)
+    def _probabilities(self, logits: Tensor, unimix: float) -> Tensor:
+        return mixed_softmax(logits.unflatten(1, (self.size.latents, self.size.classes)), unimix)
