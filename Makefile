@@ -24,12 +24,13 @@ test: lint
 test-quick: .venv/.all
 	$(PYTEST) -m "not slow"
 
-# The quick tests on the oldest and the newest torch that pyproject.toml allows. Each gets a folder in .venv.
+# The quick tests and those of compiling, on the oldest and the newest torch that pyproject.toml allows. Each gets a folder in .venv.
 test-torch: .venv/.all
 	for torch in "torch==2.11.*" "torch<3"; do \
 		folder=.venv/$$(echo $$torch | tr -dc a-z0-9); \
 		$(BIN)/python -m pip install --quiet --upgrade --target $$folder "$$torch" && \
-		PYTHONPATH=$$PWD/$$folder $(PYTEST) -m "not slow" || exit 1; \
+		PYTHONPATH=$$PWD/$$folder $(PYTEST) -m "not slow" && \
+		PYTHONPATH=$$PWD/$$folder $(PYTEST) tests/training/test_compiling.py || exit 1; \
 	done
 
 gpu-check: .venv/.all

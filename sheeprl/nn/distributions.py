@@ -12,7 +12,7 @@ from sheeprl.nn.shortcuts.kernels import softmax
 from sheeprl.nn.shortcuts.lookup import IndexedOneHot
 
 _TINY = 1e-30  # keeps the logarithm finite for a class of probability zero
-OneHot = Tensor | IndexedOneHot  # either has row slices, `detach`, `split` and `to_dense`
+OneHot = Tensor | IndexedOneHot  # either has row slices, `detach` and `split`
 
 
 def mixed_softmax(logits: Tensor, unimix: float) -> Tensor:
@@ -72,11 +72,16 @@ def sample_one_hot(probs: Tensor, uniform: Tensor | None) -> OneHot:
     return IndexedOneHot(index, width, probs.flatten(1) if probs.requires_grad else None)
 
 
+def dense(z: OneHot) -> Tensor:
+    """A tensor's own `to_dense` would do, but torch 2.11 cannot compile it."""
+    return z.to_dense() if isinstance(z, IndexedOneHot) else z
+
+
 def concatenate_one_hots(parts: Sequence[Any]) -> OneHot:
     """Join rows."""
     if all(isinstance(part, IndexedOneHot) for part in parts):
         return lookup.concatenate(list(parts))
-    return torch.cat([part.to_dense() for part in parts])
+    return torch.cat([dense(part) for part in parts])
 
 
 class Choices(nn.Module):

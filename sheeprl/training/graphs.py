@@ -146,7 +146,8 @@ class GraphedUpdate:
     def _sample(self) -> list[Tensor]:
         """Numbers from all over each tensor. A second whole copy of the state would raise the run's peak memory."""
         flat = (tensor.detach().flatten() for tensor in self.state)
-        return [x[:: len(x) // _SAMPLED | 1].to("cpu", torch.float64, copy=True) for x in flat]
+        sampled = (x[:: len(x) // _SAMPLED | 1].to("cpu", torch.float64) for x in flat)
+        return [x.nan_to_num(posinf=0) for x in sampled]  # the bound on a value that has only been zero is infinite
 
     def _restore(self, values: list[Tensor]) -> None:
         for tensor, value in zip(self.state, values, strict=True):
@@ -178,11 +179,8 @@ class _Compiler:
                     return compiled(*args)
                 except self.failure as error:
                     self.works = False
-                    reason = str(error).strip().splitlines()[0]
-                    log.warning(
-                        "Compiling (which needs a C++ compiler or triton) failed, so the run goes on eagerly: %s",
-                        reason,
-                    )
+                    reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
+                    log.warning("Compiling failed, so the run goes on eagerly: %s", reason)
             return function(*args)
 
         return call

@@ -1,6 +1,7 @@
 """The update as a GPU needs it, checked without one; and on one, where there is one."""
 
 import gc
+import re
 import sys
 from collections import Counter
 from contextlib import nullcontext
@@ -150,7 +151,7 @@ def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
 def test_a_cuda_graph_trains_and_the_cpu_takes_over(precision, compiled, recipe, capsys):
     graph = [f"algo.compile.enabled={compiled}", "algo.capture_graph=True", "algo.replay_ratio=2"]
     run = tiny.train("fabric.accelerator=gpu", f"fabric.precision={precision}", *graph, recipe=recipe)
-    assert "as a graph" not in capsys.readouterr().err
+    assert not re.search("as a graph|goes on eagerly", capsys.readouterr().err)
     assert tiny.last_checkpoint(run)["ranks"][0]["health"]["skipped"] < 40  # of 80
     assert sheeprl.load(run, device="cuda")([0, 0, 0, 0]) in (0, 1)
     tiny.resume(

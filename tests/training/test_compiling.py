@@ -93,3 +93,4 @@ def test_without_a_compiler_the_run_warns_and_goes_on_eagerly(monkeypatch, tmp_p
     ended = subprocess.run([sys.executable, "-m", "sheeprl", *arguments], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert ended.stderr.count("goes on eagerly") == ended.stderr.count("not replayed as a graph") == 1
+    assert "eagerly: No working C++ compiler" in ended.stderr

@@ -77,6 +77,15 @@ def test_a_graph_is_checked_before_use_and_that_leaves_no_trace(capture, warning
     assert warning in caplog.text and bool(caplog.text) == bool(warning)
 
 
+@pytest.mark.parametrize("rewarded_from", [2, 1, 0])
+def test_a_graph_is_kept_whenever_the_first_reward_comes(rewarded_from, caplog):
+    """Until then the bound on rewards is infinite."""
+    graphed, plain, batch = graphed_and_plain(lambda _, update: rerun(update), 0, recipe="small")
+    for number in range(3):
+        assert_same_updates(graphed, plain, batch | {"reward": batch["reward"] * (number >= rewarded_from)}, updates=1)
+    assert not caplog.text
+
+
 def test_a_failed_captures_tensors_are_freed_before_the_update_that_takes_its_place():
     def runs_out(agent, update):
         held = torch.ones(3)

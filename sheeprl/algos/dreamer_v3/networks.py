@@ -24,6 +24,7 @@ from sheeprl.config.algo import AlgoConfig
 from sheeprl.envs.codec import Codec
 from sheeprl.errors import UserError
 from sheeprl.nn.device import Tensors
+from sheeprl.nn.distributions import dense
 from sheeprl.seeds import derive_seed
 from sheeprl.text import figure
 
@@ -93,7 +94,7 @@ class DreamerNetworks(nn.Module):
             row = row | {"view": view(kept["picture"], memory["picture"], row["is_first"])}
         state = self.world_model.observe_row(State.of(memory), row, latent_noise)
         action, _ = (actor or self.task.actor).decide(state, row.get("legal"), action_noise)
-        return action, {name: x.to_dense() for name, x in state._asdict().items() if x is not None} | kept
+        return action, {name: dense(x) for name, x in state._asdict().items() if x is not None} | kept
 
     def features(self, memory: Tensors) -> Tensor:
         return State.of(memory).features()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sheeprl.config.algo import WorldModelConfig
-from sheeprl.nn.distributions import OneHot, concatenate_one_hots, mixed_softmax, sample_one_hot
+from sheeprl.nn.distributions import OneHot, concatenate_one_hots, dense, mixed_softmax, sample_one_hot
 from sheeprl.nn.factory import LayerFactory
 from sheeprl.nn.layers import OneHotLinear, gate, restarted
 from sheeprl.nn.steps import Scan
@@ -29,7 +29,7 @@ class State(NamedTuple):
 
     def features(self) -> Tensor:
         """[h, z] as one vector per row."""
-        return torch.cat([self.h, self.z.to_dense()], -1)
+        return torch.cat([self.h, dense(self.z)], -1)
 
     def detach(self) -> "State":
         return State._make(None if part is None else part.detach() for part in self)

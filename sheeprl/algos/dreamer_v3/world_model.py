@@ -16,7 +16,7 @@ from sheeprl.algos.dreamer_v3.normalization import Rewards, Vectors
 from sheeprl.algos.dreamer_v3.rssm import RSSM, State
 from sheeprl.config.algo import AlgoConfig
 from sheeprl.nn.device import Tensors
-from sheeprl.nn.distributions import categorical_entropy, kl_divergence
+from sheeprl.nn.distributions import categorical_entropy, dense, kl_divergence
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.steps import Step
 
@@ -155,7 +155,7 @@ class WorldModel(nn.Module):
 
     def ensemble_target(self, observed: Observed) -> Tensor:
         """The ensemble's target for the step that led to each row."""
-        return observed.states.z.to_dense()
+        return dense(observed.states.z)
 
     def ensemble_sizes(self) -> tuple[int, int]:
         return self.rssm.size.h + self.rssm.size.z, self.rssm.size.z
