@@ -8,7 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 DMC = $(shell $(BIN)/python -c 'import sys; print("dmc," * (sys.version_info < (3, 13)))')
 # One more than the cores, as many tests wait for a process or a timeout.
 WORKERS = $(shell $(BIN)/python -c 'import os; print(min(4, os.cpu_count() + 1))')
-PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+# The tests expect no GPU, apart from those that `gpu-check` runs.
+PYTEST = CUDA_VISIBLE_DEVICES= $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
 .PHONY: train train-pixels test test-quick test-torch gpu-check lint
 

@@ -3,6 +3,7 @@
     make gpu-check
 
 It runs the GPU tests and an exact resume, and times size S on pixels: eager, graph and compiled, in each precision.
+`--sizes` times the graph at every size of both recipes instead.
 """
 
 import argparse
@@ -27,10 +28,11 @@ from sheeprl.runs.checkpoint import find
 SECONDS = 570
 RUN = (
     "exp=dreamer_v3 env=gym env.id=Drift env.wrapper._target_=benchmarks.pixels.Drift env.num_envs=1 env.sync_env=True "
-    "algo.learning_starts=70 algo.total_steps=110 algo.run_test=False buffer.size=1000 metric.log_every=5 "
-    "metric.log_level=0"
+    "algo.learning_starts=70 algo.total_steps=110 algo.replay_ratio=1 algo.run_test=False buffer.size=1000 "
+    "metric.log_every=5 metric.log_level=0"
 )
 PRECISIONS = ["32-true", "bf16-mixed", "16-mixed"]
+SIZES = ["XS", "S", "M", "L", "XL", *(f"5_{size}M" for size in (1, 12, 25, 50, 100, 200, 400))]
 MODES = {
     "eager": ["algo.capture_graph=False"],
     "graph": ["algo.capture_graph=True"],
@@ -39,11 +41,14 @@ MODES = {
 
 
 def speed(arguments):
-    """From the wall clock over the second half of the updates, so acting is in it and warming up is not."""
+    """From the wall clock over the second half of the updates, so acting is in it and warming up is not.
+
+    A GPU's memory is what torch holds at the end. Its peak would count cuDNN's trials, which take whatever is free.
+    """
     steps, seconds = History(sheeprl.train(arguments)).scalars("Time/elapsed")
     on_gpu = torch.cuda.is_initialized()
-    peak = torch.cuda.max_memory_reserved() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return f"{1000 * np.median((np.diff(seconds) / np.diff(steps))[-4:]):.0f} ms an update, {peak / 1e6:,.0f} MB"
+    held = torch.cuda.memory_reserved() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{1000 * np.median((np.diff(seconds) / np.diff(steps))[-4:]):.0f} ms an update, {held / 2**30:.1f} GiB"
 
 
 def resume(arguments):
@@ -61,6 +66,12 @@ def checks(arguments, options):
     def own(function, *more):
         return [sys.executable, "-m", __spec__.name, "--one", json.dumps([function.__name__, [*arguments, *more]])]
 
+    if options.sizes:
+        return {
+            f"{size}, {precision}": own(speed, f"algo=dreamer_v3_{size}", f"fabric.precision={precision}")
+            for precision in options.precisions
+            for size in SIZES
+        }
     timed = {
         f"{mode}, {precision}": own(speed, *MODES[mode], f"fabric.precision={precision}")
         for mode in options.modes
@@ -89,6 +100,7 @@ def main(words=None):
     parser.add_argument("--accelerator", choices=["gpu", "cpu"], default="gpu")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    parser.add_argument("--sizes", action="store_true")
     parser.add_argument("--tests", default="-m gpu -n 4", help="pytest's arguments")
     parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
     options, end, passed = parser.parse_intermixed_args(words), time.monotonic() + SECONDS, []

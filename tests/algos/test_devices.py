@@ -20,7 +20,7 @@ from sheeprl.envs.codec import Codec
 from sheeprl.nn.device import Device
 from sheeprl.nn.ranks import Ranks
 from sheeprl.nn.shortcuts import switch
-from sheeprl.training.graphs import capture_on_cuda
+from sheeprl.training.graphs import capture_on_cuda, compile_agent
 from sheeprl.training.setup.prepare import prepare
 from tests.support import tiny
 
@@ -135,14 +135,17 @@ def test_the_pixel_preset_and_a_recordable_plugin_are_captured(plugin, capsys):
 
 
 @pytest.mark.gpu
-def test_an_update_on_cuda_agrees_with_the_cpus(recipe):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_update_on_cuda_agrees_with_the_cpus(compiled, recipe, caplog):
     metrics = []
     for device in (Device(tiny.CPU), Device(torch.device("cuda"))):
         agent, arrays = tiny.agent_and_batch(recipe=recipe, observation=EVERYTHING, action="mixed", device=device)
         if device.torch_device.type == "cpu":
             noise = {name: x.numpy() for name, x in agent.update_noise(torch.Generator().manual_seed(0)).items()}
-        metrics.append({tag: x.item() for tag, x in agent.update(device.send(arrays), device.send(noise)).items()})
+        with compile_agent(agent, agent.config.compile) if compiled and device.is_cuda else nullcontext():
+            metrics.append({tag: x.item() for tag, x in agent.update(device.send(arrays), device.send(noise)).items()})
     assert metrics[1] == pytest.approx(metrics[0], rel=0.02, abs=1e-3)
+    assert "goes on eagerly" not in caplog.text
 
 
 @pytest.mark.gpu

@@ -47,6 +47,12 @@ def test_a_section_that_holds_no_keys_is_named(section):
         config_of("exp=mine", folders=folders)
 
 
+def test_the_shares_of_a_batch_may_fill_it_and_no_more():
+    assert config_of("exp=dreamer_v3_pixels", "buffer.recent_share=0.8").buffer.reward_share == 0.2
+    with pytest.raises(UserError, match="recent_share and reward_share must add up to at most 1"):
+        config_of("exp=dreamer_v3_pixels", "buffer.recent_share=0.9")
+
+
 @pytest.mark.parametrize(
     "choice",
     [f"{group}={name}" for group in ("exp", "algo", "env") for name in Presets().files(group) if name != "default"],
