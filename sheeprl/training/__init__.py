@@ -1,1 +1,1 @@
-"""Training: from typed arguments to a finished run. Each stage is a folder, and `run` leads through them."""
+"""Training: from typed arguments to a finished run. `run` leads through `setup`, `launch`, `rank` and `trainer`."""
