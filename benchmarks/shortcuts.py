@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from benchmarks.speed import FIRST_PRESET
 from sheeprl.algos.dreamer_v3.agent import DreamerAgent
 from sheeprl.config.presets import Presets
 from sheeprl.envs.codec import Codec
@@ -27,9 +26,14 @@ from sheeprl.training.setup.prepare import prepare
 
 VECTOR, SMALL_IMAGE, IMAGE = Box(-1, 1, (4,)), *(Box(0, 255, (side, side, 3), np.uint8) for side in (32, 64))
 XS, ONE_M = "exp=dreamer_v3 algo=dreamer_v3_XS", "exp=dreamer_v3_5 algo=dreamer_v3_5_1M"
+UNITS_64 = (
+    f"{XS} algo.per_rank_sequence_length=16 algo.dense_units=64 algo.mlp_layers=2 algo.continue_as_probability=True "
+    "algo.loss_scales.replay_value=0.3 algo.world_model.stochastic_size=8 algo.world_model.discrete_size=8 "
+    "algo.world_model.recurrent_model.recurrent_state_size=64 algo.world_model.reward_model.bins=63 algo.critic.bins=63"
+)
 # The arguments, the observation, the rounds, and the shortcuts to time.
 ROWS = {
-    "64 units": (FIRST_PRESET, VECTOR, 150, "helper recording buffers kernels tape slices"),
+    "64 units": (UNITS_64, VECTOR, 150, "helper recording buffers kernels tape slices"),
     "small, pixels": ("exp=dreamer_v3_small", SMALL_IMAGE, 20, "packed_norm thin_conv"),
     "XS": (XS, VECTOR, 5, "lookup tape onednn slices"),
     "1M": (ONE_M, VECTOR, 9, "kernels slices rms_norm buffers tape"),

@@ -8,7 +8,7 @@ other program is not given are left out.
 
 import argparse
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -63,14 +63,15 @@ ROWS = [
     Row("Small preset, CartPole", f"{PLAIN} algo.total_steps=2000", "released", 0.95),
     Row("An env that sleeps 50 ms", f"{SIMULATOR} env.wrapper.sleeps=0.05 {QUICK}", "released", 3.0),
     Row("An env that computes 5 ms", f"{SIMULATOR} env.wrapper.computes=0.005", "released", 1.3),
-    Row("XS, against the last release", XS, "released", 0.95, 7),
-    Row("2025 1M, against the last release", ONE_M, "released", 0.95, 12),
     Row("Busy machine, CartPole preset", PRESET, "idle", 0.4),
     Row("Busy machine, XS", XS, "idle", 0.4, 7),
     Row("Exploring, CartPole", f"{SMALL} env.id=CartPole-v1", "plain", 1 / 2.2, figure="update"),
     Row("Exploring, Pendulum", f"{SMALL} env.id=Pendulum-v1", "plain", 1 / 2.2, figure="update"),
     Row("Two runs at once, CartPole preset", PRESET, "in turn", 1.0, figure="whole"),
     Row("Two runs at once, XS", XS, "in turn", 1.0, 7, "whole"),
+]
+ROWS += [
+    replace(row, against="released", floor=0.95) for row in ROWS if (row.against, row.figure) == ("original", "step")
 ]
 
 

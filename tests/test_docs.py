@@ -121,6 +121,13 @@ def test_the_page_on_recorded_data_leads_from_logs_to_a_policy(command, make_my_
     assert tiny.last_checkpoint(Path("logs/runs/from_logs/version_0"))["updates"] == 4
 
 
+@pytest.mark.parametrize("name", sorted(file.stem for file in (tiny.ROOT / "benchmarks").glob("[!_]*.py")))
+def test_each_benchmark_can_be_imported_and_says_what_it_is_for(name):
+    if name == "baselines":
+        pytest.importorskip("stable_baselines3")
+    assert importlib.import_module(f"benchmarks.{name}").__doc__
+
+
 def test_every_block_is_of_a_kind_that_is_checked_and_every_link_leads_somewhere():
     assert [kind for kind, _ in BLOCKS if kind not in ("sh", "bash", "python", "text")] == ["yaml"] * 2
     for page in PAGES:
