@@ -147,7 +147,7 @@ class GraphedUpdate:
         """Numbers from all over each tensor. A second whole copy of the state would raise the run's peak memory."""
         flat = (tensor.detach().flatten() for tensor in self.state)
         sampled = (x[:: len(x) // _SAMPLED | 1].to("cpu", torch.float64) for x in flat)
-        return [x.nan_to_num(posinf=0) for x in sampled]  # the bound on a value that has only been zero is infinite
+        return [x.masked_fill(x.isposinf(), 0) for x in sampled]  # a bound is infinite until its value has been seen
 
     def _restore(self, values: list[Tensor]) -> None:
         for tensor, value in zip(self.state, values, strict=True):

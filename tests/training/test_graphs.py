@@ -62,6 +62,16 @@ def moving_no_weight(agent, update):
     return replay
 
 
+def with_nan_for_the_smallest_weight(agent, update):
+    def replay():
+        outputs = update()
+        weight = min((x.detach() for x in agent.networks.parameters()), key=lambda x: x.abs().min().item())
+        weight.masked_fill_(weight.abs() == weight.abs().min(), torch.nan)
+        return outputs
+
+    return replay
+
+
 @pytest.mark.parametrize(
     ("capture", "warning"),
     [
@@ -69,8 +79,9 @@ def moving_no_weight(agent, update):
         (lambda _, update: invalidated(update), "not permitted"),
         (with_a_stale_input, "differs"),
         (moving_no_weight, "differs"),
+        (with_nan_for_the_smallest_weight, "differs"),
     ],
-    ids=["sound", "invalidated", "stale input", "moves no weight"],
+    ids=["sound", "invalidated", "stale input", "moves no weight", "NaN"],
 )
 def test_a_graph_is_checked_before_use_and_that_leaves_no_trace(capture, warning, recipe, caplog):
     assert_same_updates(*graphed_and_plain(capture, graphs._TOLERANCE, recipe=recipe))
