@@ -68,13 +68,16 @@ def checks(arguments, options):
 
     if options.sizes:
         return {
-            f"{size}, {precision}": own(speed, f"algo=dreamer_v3_{size}", f"fabric.precision={precision}")
+            f"{size}, {mode}, {precision}": own(
+                speed, f"algo=dreamer_v3_{size}", *MODES[mode], f"fabric.precision={precision}"
+            )
+            for mode in options.modes or ["graph"]
             for precision in options.precisions
             for size in SIZES
         }
     timed = {
         f"{mode}, {precision}": own(speed, *MODES[mode], f"fabric.precision={precision}")
-        for mode in options.modes
+        for mode in options.modes or MODES
         for precision in options.precisions
     }
     quick = {name: command for name, command in timed.items() if "compiled" not in name}
@@ -98,7 +101,7 @@ def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--accelerator", choices=["gpu", "cpu"], default="gpu")
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--modes", nargs="+", choices=MODES, help="all by default, and with --sizes the graph")
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--sizes", action="store_true")
     parser.add_argument("--tests", default="-m gpu -n 4", help="pytest's arguments")

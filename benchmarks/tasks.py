@@ -83,7 +83,7 @@ TASKS = [
     *(Task(name, f"env.id={name}", DMC_MEAN, 25_000, seeds=4, preset="dreamer_v3_dmc_cpu") for name in PUBLISHED),
     _game("Orchard", "env.id=examples.orchard:Orchard-v0", 6.5, steps=15_000, rivals=("PPO",)),
     *(
-        _game(name, f"env=atari env.id={name}NoFrameskip-v4", target, rivals=("PPO",) * (name in ("Boxing", "Pong")))
+        _game(name, f"env=atari env.id={name}NoFrameskip-v4", target, rivals=("PPO",) * (name in ("Pong", "Krull")))
         for name, target in {"Boxing": 55, "Pong": 0, "Breakout": 10, "MsPacman": 900, "Krull": 4500}.items()
     ),
     *(
