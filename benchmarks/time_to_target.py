@@ -11,14 +11,13 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.learning import seconds_of_training
+from benchmarks.speed import OURS
 from benchmarks.tasks import EPISODES_ON_THE_WAY, TASKS
 from sheeprl.reporting.history import find_runs
 
-OURS = str(Path(sys.executable).with_name("sheeprl"))
 TIMED = ["CartPole", "Pendulum", "Acrobot", "InvertedPendulum", "Hopper"]
 EVALUATIONS, LEAST = 20, 1.3
 
