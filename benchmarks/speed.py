@@ -33,7 +33,7 @@ TINY_PACMAN = (
 )
 SHORT = "algo.learning_starts=512 algo.total_steps=1000 metric.log_every=40 algo.run_test=False eval.every=0"
 PRESET = f"exp=dreamer_v3_cartpole {SHORT} eval.stop_at_return=null"
-SMALL = f"exp=dreamer_v3_small {SHORT} algo.replay_ratio=1 algo.total_steps=720"
+SMALL = f"exp=dreamer_v3_small_base {SHORT} algo.replay_ratio=1 algo.total_steps=720"
 PLAIN = f"exp=dreamer_v3_small {SHORT}"
 QUICK = "algo.learning_starts=64 algo.total_steps=320"
 SIMULATOR = f"{PLAIN} env.id=Simulator env.wrapper._target_=slow_envs.Simulator"
@@ -96,7 +96,7 @@ def both_sides(against, program, arguments, ours, threads, number):
         with busy_cores():
             return theirs, measure(OURS, ours)
     if against == "plain":
-        return theirs, measure(OURS, [word.replace("_small", "_small_explore") for word in ours])
+        return theirs, measure(OURS, [word.replace("_base", "_explore") for word in ours])
     return theirs, twice_at_once(OURS, ours) if against == "in turn" else measure(OURS, ours, variables)
 
 

@@ -98,6 +98,7 @@ actor:
   ent_coef: 3e-4 # weight of the entropy bonus
   entropy_target: null # a share of a uniform policy's entropy; the bonus grows below it and shrinks above
   entropy_half_life: null # updates in which that target halves; null keeps it
+  lr_half_life: null # as the world model's; an optimizer that trains both takes the shorter
   unimix: ${algo.unimix} # share of uniform probability mixed into discrete actions
   squash: False # a continuous action is the tanh of a normal draw, in place of action_clip
   min_std: 0.1 # least spread of continuous actions

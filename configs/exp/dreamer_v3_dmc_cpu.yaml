@@ -1,7 +1,7 @@
 # @package _global_
 # Learns a DeepMind Control task from states on one CPU core
 defaults:
-  - dreamer_v3_small
+  - dreamer_v3_small_base
   - override /env: dmc
   - _self_
 

@@ -1,7 +1,7 @@
 # @package _global_
 # Learns from the episodes in data.source alone; an env that you name serves only to evaluate
 defaults:
-  - dreamer_v3_small
+  - dreamer_v3_small_base
   - /optim@algo.ensembles.optimizer: adam
   - _self_
 

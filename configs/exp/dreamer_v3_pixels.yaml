@@ -1,7 +1,7 @@
 # @package _global_
 # Learns a game from its pixels on a laptop CPU, with nothing to tune
 defaults:
-  - dreamer_v3_small
+  - dreamer_v3_small_base
   - _self_
 
 env:

@@ -1,74 +1,22 @@
 # @package _global_
 # Learns a small env of your own on a laptop CPU, with nothing to tune
 defaults:
-  - override /algo: dreamer_v3_XS
-  - override /env: gym
+  - dreamer_v3_small_base
   - _self_
 
-env:
-  sync_env: auto
-  screen_size: 32
 algo:
-  total_steps: 20000
-  learning_starts: 500
-  replay_ratio: 0.35
-  overlap_envs: True
-  per_rank_batch_size: 24
-  per_rank_sequence_length: 8
-  horizon: 10
-  dynamics_horizon: 4
-  gamma: 0.99
-  dense_units: 128
-  mlp_layers: 2
-  cnn_channels_multiplier: 4
-  standardize_vectors: True
-  carry_vectors: True
-  scale_rewards: True
-  continue_as_probability: True
-  continue_gradient: True
-  raw_two_hot: True
-  two_hot_limit: 7
-  loss_scales:
-    image: 0.1
-    replay_value: 0.3
+  gamma: 0.995
+  imagine_from: 4
   world_model:
-    stochastic_size: 8
-    discrete_size: 4
-    kl_free_nats: 0.1
-    recurrent_model:
-      recurrent_state_size: 64
-      dense_units: 64
-    transition_model:
-      hidden_size: 64
-    representation_model:
-      hidden_size: 64
-    encoder:
-      mlp_layers: 1
-      dense_units: 64
-    reward_model:
-      bins: 41
-      dense_units: 64
-    discount_model:
-      mlp_layers: 1
-      dense_units: 64
+    lr_half_life: 4000
+    optimizer:
+      lr: 3e-3
+  actor:
+    lr_half_life: 1000
+    optimizer:
+      lr: 1.5e-3
+  critic:
     optimizer:
       lr: 2e-3
-  actor:
-    squash: True
-    min_std: 0.02
-    max_std: 1.6
-    init_std: 1.5
-    ent_coef: 0.01
-    entropy_target: 0.75
-    entropy_half_life: 4000
-    optimizer:
-      lr: 5e-4
-  critic:
-    bins: 41
-    tau: 0.1
-    optimizer:
-      lr: 1e-3
-eval:
-  greedy: True
-metric:
-  log_every: 500
+buffer:
+  recent_share: 0.25

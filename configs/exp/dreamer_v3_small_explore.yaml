@@ -1,7 +1,7 @@
 # @package _global_
 # The small preset for an env in which random play meets no reward
 defaults:
-  - dreamer_v3_small
+  - dreamer_v3_small_base
   - override /exploration: p2e
   - _self_
 

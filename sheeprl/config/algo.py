@@ -98,6 +98,7 @@ class ActorConfig(Network):
     squash: Fixed[bool] = False
     entropy_target: Free[Annotated[float, Field(lt=1)] | None] = None
     entropy_half_life: Free[Count | None] = None
+    lr_half_life: Free[Count | None] = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

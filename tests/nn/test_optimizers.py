@@ -87,15 +87,18 @@ def test_a_gradient_that_is_not_finite_changes_no_weight_moment_or_percentile(re
 
 
 @pytest.mark.parametrize(
-    ("recipe", "overrides", "key"),
+    ("recipe", "overrides", "key", "half_lives"),
     [
-        ("2023", [], "algo.world_model.optimizer.lr"),
-        ("2023", ["optim@algo.world_model.optimizer=sgd"], "algo.world_model.optimizer.lr"),
-        ("2025", [], "algo.optimizer.lr"),
+        ("2023", [], "algo.world_model.optimizer.lr", {"world_model": 1}),
+        ("2023", ["optim@algo.world_model.optimizer=sgd"], "algo.world_model.optimizer.lr", {"world_model": 1}),
+        ("2023", [], "algo.actor.optimizer.lr", {"actor": 1}),
+        ("2025", [], "algo.optimizer.lr", {"world_model": 1}),
+        ("2025", [], "algo.optimizer.lr", {"world_model": 9, "actor": 1}),
     ],
 )
-def test_the_world_models_rate_halves_down_to_an_eighth(recipe, overrides, key):
-    falling, batch = tiny.agent_and_batch(*overrides, f"{key}=0.08", "algo.world_model.lr_half_life=1", recipe=recipe)
+def test_a_rate_halves_down_to_an_eighth(recipe, overrides, key, half_lives):
+    halving = (f"algo.{part}.lr_half_life={updates}" for part, updates in half_lives.items())
+    falling, batch = tiny.agent_and_batch(*overrides, f"{key}=0.08", *halving, recipe=recipe)
     for rate in (0.04, 0.02, 0.01, 0.01):
         constant, _ = tiny.agent_and_batch(*overrides, f"{key}={rate}", recipe=recipe)
         constant.load_state_dict(copy.deepcopy(falling.state_dict()))

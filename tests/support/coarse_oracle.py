@@ -55,8 +55,3 @@ class CoarseOracle(Oracle):
     def image_error(self, state, view):
         errors = self.head(state, "world_model.decoder.image.head").view_as(view) - view
         return self.config.loss_scales.image * errors.square().mean((2, 3, 4)).sum(1)
-
-    def behaviour_losses(self, observed, batch, noise, mix):
-        rows, context = self.config.imagine_from, self.config.replay_context
-        last = {key: value[-rows - context :] for key, value in batch.items()}
-        return super().behaviour_losses(observed[-rows:], last, noise, mix)

@@ -240,7 +240,8 @@ class Oracle:
     def behaviour_losses(self, observed, batch, noise, mix):
         """The actor's loss and the critic's."""
         config, suffix = self.config, "_task" * self.config.explores
-        batch = {key: value[config.replay_context :].float() for key, value in self.scaled(batch).items()}
+        observed = observed[-(config.imagine_from or len(observed)) :]
+        batch = {key: value[-len(observed) :].float() for key, value in self.scaled(batch).items()}
         noise = noise[f"action{suffix}"], noise[f"prior{suffix}"]
         actor, [(critic, returns)] = self.imagined(observed, batch, noise, mix, "actor", {"": (self.task_reward, 1)})
         replay = self.replay_error(

@@ -84,9 +84,10 @@ class DreamerAgent:
         if batch["is_first"].shape != shape:
             raise ValueError(f"Expected {shape} rows, got {batch['is_first'].shape}")
         networks, noise = self.networks, self.update_noise(self._next_generator("update"))
-        if half_life := self.config.world_model.lr_half_life:
-            step = next(step for step in self.optimizers.steps.values() if "world_model" in step.groups)
-            step.scale_rate(max(0.5 ** (self.counters["update"] / half_life), _LEAST_RATE))
+        half_lives = {"world_model": self.config.world_model.lr_half_life, "actor": self.config.actor.lr_half_life}
+        for step in self.optimizers.steps.values():
+            if half_life := min(filter(None, map(half_lives.get, step.groups)), default=None):
+                step.scale_rate(max(0.5 ** (self.counters["update"] / half_life), _LEAST_RATE))
         with networks.seeding_plugins(self.seed, self.ranks.own, self.counters["update"]):
             metrics = self.update_step(self.device.send(batch), noise)
         for plugin in networks.plugins:  # such as a batch norm's, which each rank has updated from its own batch
