@@ -82,7 +82,7 @@ def result_of(task, method, seed, folder):
         if method == "ours":
             ours(task, seed, out)
         elif method == "plain":
-            ours(replace(task, preset="dreamer_v3_small", data=()), seed, out)
+            ours(replace(task, preset=task.preset.replace("_explore", "_base"), data=()), seed, out)
         elif method == "cloning":
             subprocess.run([sys.executable, "-m", "benchmarks.recorded", task.name, str(seed), out], check=True)
         else:

@@ -20,7 +20,7 @@ class Task:
     first_seed: int = 10  # the preset was tuned on lower ones
     reward_scale: float = 1  # scores are given in the original units
     preset: str = "dreamer_v3_small"
-    rivals: tuple = ("PPO", "SAC")  # `plain` is exp=dreamer_v3_small without any data
+    rivals: tuple = ("PPO", "SAC")  # `plain` is the same without exploration or data
     data: tuple = ()  # how much of it a rule records
 
     @property
