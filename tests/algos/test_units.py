@@ -98,6 +98,7 @@ def ledge(rng, steps, envs):
 def test_when_only_staying_alive_pays_the_actor_is_pushed_away_from_the_end(through_continues):
     """The value is the same in every state, so without that gradient nothing tells left from right."""
     settings = ["algo.per_rank_batch_size=32", "algo.actor.ent_coef=0", "algo.actor.optimizer.lr=0", "algo.horizon=1"]
+    settings += ["algo.imagine_from=null"]
     config = tiny.config(
         *settings, f"algo.continue_gradient={through_continues}", "algo.world_model.optimizer.lr=1e-2", recipe="small"
     )
