@@ -43,10 +43,13 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def working_folder_importable() -> Iterator[None]:
-    """Put the working folder on `sys.path`, as `python script.py` would and a console script does not."""
-    added = [folder for folder in [str(Path.cwd())] if folder not in sys.path]
-    sys.path.extend(added)
+def working_folder_importable(first: bool = False) -> Iterator[None]:
+    """Put the working folder on `sys.path`, as `python script.py` would and a console script does not.
+
+    By default it comes last, so that a stray file there cannot stand in for a library.
+    """
+    added = [folder for folder in [str(Path.cwd())] if first or folder not in sys.path]
+    sys.path[:] = added + sys.path if first else sys.path + added
     try:
         yield
     finally:

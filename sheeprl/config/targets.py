@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -29,11 +31,13 @@ def locate(path: str, key: str) -> Callable[..., Any]:
 
 
 def import_users_module(module: str, setting: str) -> ModuleType:
-    """An error inside the module keeps its traceback."""
+    """One in the working folder wins over an installed one of its name. An error inside it keeps its traceback."""
     if not all(part.isidentifier() for part in module.split(".")):
         raise UserError(f"{setting} cannot be imported. Start it with the name of a module, without .py or folders.")
+    top = module.partition(".")[0]
+    local = top not in sys.modules and (Path(f"{top}.py").is_file() or Path(top, "__init__.py").is_file())
     try:
-        with scoped.working_folder_importable():
+        with scoped.working_folder_importable(first=local):
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not within(module, str(error.name)):

@@ -49,6 +49,30 @@ def test_a_module_in_the_current_folder_is_found_by_async_workers():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("naming", ["env.id={}:{}-v0", "env.wrapper._target_={}.{}"])
+@pytest.mark.parametrize("sync", [True, False])
+def test_a_named_module_in_the_current_folder_wins_over_an_installed_one(naming, sync, monkeypatch):
+    name = f"twin_{sync}_{len(naming)}"
+    Path("installed").mkdir()
+    for folder, length in ((".", 5), ("installed", 3)):
+        Path(folder, f"{name}_length.py").write_text(f"LENGTH = {length}")
+        Path(folder, f"{name}.py").write_text(f"""
+import gymnasium
+from tests.support.envs import Counter
+from {name}_length import LENGTH
+
+class {name}(Counter):
+    def __init__(self, id=None, render_mode=None):
+        super().__init__(length=LENGTH)
+
+gymnasium.register("{name}-v0", {name})
+""")
+    monkeypatch.syspath_prepend(Path("installed").resolve())
+    run = tiny.train("env=gym", "env.id=Twin", naming.format(name, name), f"env.sync_env={sync}")
+    assert {episode["length"] for episode in tiny.episodes(run)} == {5}
+
+
+@pytest.mark.slow
 def test_a_worker_does_not_warn_when_a_module_registers_its_env_a_second_time(capfd):
     source = "import gymnasium\nfrom tests.support.envs import Counter\ngymnasium.register('Twice-v0', 'twice:Counter')"
     Path("twice.py").write_text(source)

@@ -92,6 +92,7 @@ def test_a_gradient_that_is_not_finite_changes_no_weight_moment_or_percentile(re
         ("2023", [], "algo.world_model.optimizer.lr", {"world_model": 1}),
         ("2023", ["optim@algo.world_model.optimizer=sgd"], "algo.world_model.optimizer.lr", {"world_model": 1}),
         ("2023", [], "algo.actor.optimizer.lr", {"actor": 1}),
+        ("2023", ["exploration=p2e"], "algo.actor.optimizer.lr", {"actor": 1}),
         ("2025", [], "algo.optimizer.lr", {"world_model": 1}),
         ("2025", [], "algo.optimizer.lr", {"world_model": 9, "actor": 1}),
     ],

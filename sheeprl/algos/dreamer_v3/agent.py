@@ -84,7 +84,8 @@ class DreamerAgent:
         if batch["is_first"].shape != shape:
             raise ValueError(f"Expected {shape} rows, got {batch['is_first'].shape}")
         networks, noise = self.networks, self.update_noise(self._next_generator("update"))
-        half_lives = {"world_model": self.config.world_model.lr_half_life, "actor": self.config.actor.lr_half_life}
+        half_lives = {"world_model": self.config.world_model.lr_half_life}
+        half_lives |= {f"actor{behavior.suffix}": self.config.actor.lr_half_life for behavior in networks.behaviors}
         for step in self.optimizers.steps.values():
             if half_life := min(filter(None, map(half_lives.get, step.groups)), default=None):
                 step.scale_rate(max(0.5 ** (self.counters["update"] / half_life), _LEAST_RATE))
