@@ -11,8 +11,21 @@ env:
   id: no_env
 algo:
   total_steps: 6000 # updates
+  dynamics_horizon: 10
+  imagine_from: 4
   loss_scales:
     cloning: 0.02
+  world_model:
+    lr_half_life: 4000
+    optimizer:
+      lr: 3e-3
+  actor:
+    lr_half_life: 2000
+    optimizer:
+      lr: 1.5e-3
+  critic:
+    optimizer:
+      lr: 2e-3
   ensembles:
     n: 5
     mlp_layers: 2
