@@ -48,12 +48,15 @@ def working_folder_importable(first: bool = False) -> Iterator[None]:
 
     By default it comes last, so that a stray file there cannot stand in for a library.
     """
-    added = [folder for folder in [str(Path.cwd())] if first or folder not in sys.path]
-    sys.path[:] = added + sys.path if first else sys.path + added
+    folder = str(Path.cwd())
+    if folder in sys.path and not first:
+        yield
+        return
+    sys.path.insert(0 if first else len(sys.path), folder)
     try:
         yield
     finally:
-        for folder in set(added) & set(sys.path):
+        with suppress(ValueError):
             sys.path.remove(folder)
 
 
