@@ -20,6 +20,7 @@ from sheeprl.reporting.history import find_runs
 
 TIMED = ["CartPole", "Pendulum", "Acrobot", "InvertedPendulum", "Hopper"]
 EVALUATIONS, LEAST = 20, 1.3
+LIKE_THE_RELEASE = "eval.same_episodes=False"  # so that both sides are judged on the same episodes at each step
 
 
 def time_to_target(command, task, seed):
@@ -47,7 +48,7 @@ def main():
     options, ratios = parser.parse_args(), []
     print("| Task | Released, s by seed | Ours | Sooner |\n|---|---|---|---|")
     for task in (task for task in TASKS if task.name in options.tasks):
-        commands = [options.released], [OURS, *options.ours]
+        commands = [options.released], [OURS, LIKE_THE_RELEASE, *options.ours]
         sides = list(zip(*([time_to_target(c, task, seed) for c in commands] for seed in options.seeds), strict=True))
         theirs, ours = (geometric_mean(seconds for seconds, _ in side) for side in sides)
         ratios.append(theirs / ours)
