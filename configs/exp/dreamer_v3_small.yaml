@@ -5,6 +5,8 @@ defaults:
   - _self_
 
 algo:
+  per_rank_batch_size: 16
+  per_rank_sequence_length: 6
   gamma: 0.995
   imagine_from: 4
   world_model:
